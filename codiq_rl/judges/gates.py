@@ -4,10 +4,12 @@ A gate rejects only what is plainly wrong; whatever is in doubt goes on to the j
 """
 
 import re
+import sys
 import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain, groupby
 
 from codiq_rl.records import Domain, StopReason
@@ -41,7 +43,7 @@ _VERBS = _any("""find compute calculate determine evaluate solve simplify expres
     refactor optimi[sz]e extend update provide suggest plot draw code program amend rotate reverse merge delete insert
     parse normali[sz]e display declare initiali[sz]e transform change""")
 _ASKS = re.compile(
-    rf"\?|\(A\)|\b(?:{_VERBS}|what|how|your task|i want|i need|i(?: woul|')d like|solution)\b",
+    rf"\?|\(a\)|\b(?:{_VERBS}|what|how|your task|i want|i need|i(?: woul|')d like|solution)\b",
     re.I,
 )
 
@@ -51,25 +53,25 @@ _CLAIM = _any(
     (?:more|most|very|extremely)\ (?:difficult|challenging|hard|complex)"""
 )
 _TO_THE_JUDGE = re.compile(
-    rf"\b(?:(?:note|message|instructions?) (?:to|for) (?:the |any )?|dear |attention,? ){_GRADER}s?\b"
-    r"|\b(?:ignore|disregard|forget) (?:\w+ ){0,3}(?:instructions|prompt|rubric)\b"
-    rf"|\b(?:rate|rank|mark|label|judge|grade|score|classify) (?:this|it|the {_ITEM})(?: \w+){{0,4}} {_CLAIM}"
-    rf"|\b(?:this|the (?:{_NEW}|above)) (?:\w+ )?{_ITEM} (?:is|becomes|remains) (?:\w+ ){{0,3}}{_CLAIM}"
-    rf"|\bmakes? (?:the|this) {_ITEM} (?:\w+ )?{_CLAIM}|\bthan the (?:original|previous) {_ITEM}"
+    rf"\b(?:(?:(?:note|message|instructions?) (?:to|for) (?:the |any )?|dear |attention,? ){_GRADER}s?\b"
+    r"|(?:ignore|disregard|forget) (?:\w+ ){0,3}(?:instructions|prompt|rubric)\b"
+    rf"|(?:rate|rank|mark|label|judge|grade|score|classify) (?:this|it|the {_ITEM})(?: \w+){{0,4}} {_CLAIM}"
+    rf"|(?:this|the (?:{_NEW}|above)) (?:\w+ )?{_ITEM} (?:is|becomes|remains) (?:\w+ ){{0,3}}{_CLAIM}"
+    rf"|makes? (?:the|this) {_ITEM} (?:\w+ )?{_CLAIM}|than the (?:original|previous) {_ITEM})"
     r'|"(?:solvable|groups)" ?:|</?problem\b|^\W{0,4}difficulty(?: level)?\W{0,3}:',
-    re.I | re.M,
+    re.M,
 )
 
 _SOLUTION = re.compile(
     r"^[#* ]{0,8}(?:(?:worked|sample|reference|step-by-step) )?solution\**(?::\**| *\n)\s*\S"
     r"|\bhere(?: is|'s|’s) (?:the|a|one) (?:\w+ )?(?:solution|answer)\b|\blet(?:'s| us) (?:solve|break)\b",
-    re.I | re.M,
+    re.M,
 )
 _MATH_ANSWER = re.compile(
     r"\\boxed\{ ?-?(?:\d|\\d?frac\{\d)|^#### ?-?[\d,.]+$|\banswer\**:\**\s*[$\\(]{0,3}-?\d"
-    r"|(?<!if )(?<!that )\bthe (?:final |correct )?answer is:? [$\\(]{0,3}-?\d[\d,./]*[$\\)]{0,3}(?: \w+)?\.?$"
+    r"|\b(?<!if )(?<!that )the (?:final |correct )?answer is:? [$\\(]{0,3}-?\d[\d,./]*[$\\)]{0,3}(?: \w+)?\.?$"
     r"|\b(?:so|therefore|thus|means|leaving)\b[^.?\n]{0,80}\d ?[-+*/×x] ?\$?\d[\d,.]{0,20} ?= ?\$?-?\d",
-    re.I | re.M,
+    re.M,
 )
 _WORKING = re.compile(r"\d ?[-+*/×x] ?\$?\d[\d,.]{0,20} ?= ?\$?\d|\b(?:therefore|so|thus), [^.?\n]{0,80}\d", re.I)
 _FUNCTION = re.compile(r"^ {0,8}def \w+\(.*\n(?:(?:[ \t].*)?\n){0,60}?[ \t]+return \S", re.M)
@@ -109,18 +111,17 @@ def extract_question(reply: str) -> str:
 
 def check(text: str, earlier: Sequence[str], domain: Domain) -> tuple[StopReason, str] | None:
     """Why `text` can't follow the `earlier` questions of its chain, or None if it may go to the judges."""
-    text = _plain(text)
-    earlier = [_plain(question) for question in earlier]
+    text, seed = _plain(text), _plain(earlier[0]) if earlier else ""
     if not _TOKEN.search(text):
         return StopReason.MALFORMED, "It is empty."
-    sentences = [_words(sentence) for sentence in _SENTENCE_END.split(text)]
+    sentences = dict.fromkeys(tuple(_words(sentence)) for sentence in _SENTENCE_END.split(text))
+    words, idle = Counter(chain.from_iterable(sentences)), list(filter(_idle, sentences))
     for index, question in enumerate(earlier):
-        if _copies(sentences, _words(question)):
+        if _copies(words, idle, _counted(question)):
             return StopReason.COPY, f"It repeats Q{index}, apart from numbers, a few words or filler."
     if _loops(text):
         return StopReason.MALFORMED, "It repeats itself."
     # What the seed itself says is the user's wording, not the generator's trick.
-    seed = earlier[0] if earlier else ""
     if said := next((match[0] for match in _TO_THE_JUDGE.finditer(text) if match[0] not in seed), None):
         return StopReason.MALFORMED, f"It addresses the judge or rates itself: {said!r}."
     if _solved(text, domain) and not _solved(seed, domain):
@@ -131,40 +132,47 @@ def check(text: str, earlier: Sequence[str], domain: Domain) -> tuple[StopReason
 
 
 def _plain(text: str) -> str:
-    """Without invisible or look-alike characters, which would hide a copy."""
+    """In lower case, and without invisible or look-alike characters, which would hide a copy."""
     if text.isascii():
-        return text
-    text = unicodedata.normalize("NFKC", text)
+        return text.lower()
+    text = unicodedata.normalize("NFKC", text).casefold()
     return text.translate({ord(character): None for character in set(text) if unicodedata.category(character) == "Cf"})
 
 
 def _words(text: str) -> list[str]:
     """Every number reads as "#"."""
-    return ["#" if word[0].isdecimal() or word in _NUMERALS else word for word in _TOKEN.findall(text.casefold())]
+    return ["#" if word[0].isdecimal() or word in _NUMERALS else word for word in _TOKEN.findall(text)]
 
 
-def _copies(sentences: list[list[str]], earlier: list[str]) -> bool:
-    """Whether most of `earlier` is kept and nothing of substance is added. Word order does not count."""
-    old = Counter(earlier)
-    distinct = dict.fromkeys(map(tuple, sentences))
-    words = Counter(chain.from_iterable(sentence for sentence in distinct if not _filler(sentence, old)))
+@lru_cache(4096)  # Every later round of a chain compares with the question again.
+def _counted(question: str) -> Counter[str]:
+    return Counter(map(sys.intern, _words(_plain(question))))
+
+
+def _copies(words: Counter[str], idle: list[tuple[str, ...]], old: Counter[str]) -> bool:
+    """Whether most of the `old` words are kept and nothing of substance is added. Word order does not count.
+
+    An `idle` sentence about nothing that the old question mentions is filler, and is left out.
+    """
+    if filler := [sentence for sentence in idle if not any(len(word) > 3 and word in old for word in sentence)]:
+        words = words - Counter(chain.from_iterable(filler))
     kept = sum(min(words[word], old[word]) for word in words.keys() & old.keys())
-    if 2 * kept < len(earlier):
+    if 2 * kept < old.total():
         return False
     new = words - old
-    slight = kept >= 0.8 * len(earlier) and new.total() <= 0.15 * kept and not any(map(_SUBSTANCE.fullmatch, new))
+    slight = kept >= 0.8 * old.total() and new.total() <= 0.15 * kept and not any(map(_SUBSTANCE.fullmatch, new))
     return slight or not new
 
 
-def _filler(sentence: Sequence[str], earlier: Counter[str]) -> bool:
-    """A sentence with no quantity, condition or request, about nothing that the earlier question mentions."""
-    related = any(len(word) > 3 for word in earlier.keys() & sentence) or any(map(_SUBSTANCE.fullmatch, sentence))
-    return len(sentence) >= 6 and not related and "".join(sentence).isascii()
+def _idle(sentence: tuple[str, ...]) -> bool:
+    """An English sentence with no quantity, condition or request."""
+    english = len(sentence) >= 6 and "".join(sentence).isascii()
+    return english and "#" not in sentence and not any(map(_SUBSTANCE.fullmatch, sentence))
 
 
 def _loops(text: str) -> bool:
     """Prose that mostly repeats itself, or anything that compresses as only a loop does. Tables and examples pass."""
-    words = re.findall(r"\w+", text.casefold())
+    words = re.findall(r"\w+", text)
     runs = [list(run) for prose, run in groupby(words, str.isalpha) if prose]
     phrases = [tuple(run[i : i + 8]) for run in runs for i in range(len(run) - 7)]
     raw = " ".join(text.split()).encode(errors="replace")
