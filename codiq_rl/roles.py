@@ -1,7 +1,9 @@
 """Turns the roles that a command needs into running models."""
 
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from codiq_rl import preflight
 from codiq_rl.config import Config, Role
@@ -49,3 +51,15 @@ async def open_models(config: Config, *names: str) -> AsyncIterator[dict[str, Mo
                 preflight.check_context(config, name, context)
             models[name] = Model(name, role, engines[place])
         yield {name: models[name] for name in names}
+
+
+@contextmanager
+def models_aside(config: Config, *names: str) -> Iterator[tuple[BlockingPortal, dict[str, Model]]]:
+    """The same, on an event loop in another thread. For callers that block, as VeRL's trainer does."""
+    with ExitStack() as stack:
+        if config.ray_address:  # One connection, made by the caller's thread, serves the models and the trainer.
+            from codiq_rl.training.cluster import ray_session
+
+            stack.enter_context(ray_session(config))
+        portal = stack.enter_context(start_blocking_portal())
+        yield portal, stack.enter_context(portal.wrap_async_context_manager(open_models(config, *names)))

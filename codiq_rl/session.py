@@ -3,15 +3,13 @@
 from contextlib import ExitStack
 from typing import Self
 
-from anyio.from_thread import start_blocking_portal
-
 from codiq_rl.config.loading import load_config
 from codiq_rl.evolution.chain import Evolver
 from codiq_rl.jobs import Job, current_job
 from codiq_rl.llm import Reply
 from codiq_rl.llm.hardware import tune_cpu
 from codiq_rl.records import Chain, Domain, Seed
-from codiq_rl.roles import open_models
+from codiq_rl.roles import models_aside
 from codiq_rl.storage import digest
 from reward.generator import GeneratorScorer
 from reward.scoring import Score
@@ -29,9 +27,7 @@ class Session:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            self._portal = stack.enter_context(start_blocking_portal())
-            opening = open_models(self.config, *Evolver.roles(self.config))
-            models = stack.enter_context(self._portal.wrap_async_context_manager(opening))
+            self._portal, models = stack.enter_context(models_aside(self.config, *Evolver.roles(self.config)))
             self._evolver = self._portal.call(Evolver.create, self.config, models)
             self._scorer = GeneratorScorer(self._evolver.judges, self.config.reward)
             self._open = stack.pop_all()

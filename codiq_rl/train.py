@@ -4,19 +4,15 @@ Writes run_dir/generator (a Hugging Face folder), checkpoints/, metrics.jsonl an
 resumes. Any key of VeRL's config can be set under verl., as in verl.trainer.total_training_steps=100.
 """
 
-from contextlib import nullcontext
 from pathlib import Path
-
-from anyio.from_thread import start_blocking_portal
 
 from codiq_rl import cli, preflight
 from codiq_rl.config import Config
 from codiq_rl.errors import CodiqError
 from codiq_rl.judges import Judges
-from codiq_rl.roles import open_models
+from codiq_rl.roles import models_aside
 from codiq_rl.training import grpo
-from codiq_rl.training.cluster import ray_session
-from codiq_rl.training.verl_config import gpus_needed, grpo_config
+from codiq_rl.training.verl_config import count_steps, gpus_needed, grpo_config
 from reward.generator import GeneratorScorer
 
 
@@ -27,21 +23,16 @@ def train_generator(config: Config) -> None:
         return cli.print_plan(
             config,
             *("generator", "verifier", "ranker", "judges", "reward", "shared_prefix", "verl"),
-            steps=grpo.count_steps(verl) if Path(verl.data.train_files).exists() else "known after mine_frontier",
+            steps=count_steps(verl) if Path(verl.data.train_files).exists() else "known after mine_frontier",
             estimate=preflight.estimate(config, 0, roles, training_gpus=gpus_needed(verl)),
             writes=[str(config.run_dir / name) for name in ("generator", "checkpoints", "metrics.jsonl")],
         )
     preflight.check(config, roles, training_gpus=gpus_needed(verl))
     if not Path(verl.data.train_files).exists():
         raise CodiqError(f"{verl.data.train_files} does not exist. Run codiq_rl.mine_frontier with this run_dir first.")
-    grpo.count_steps(verl)
+    count_steps(verl)
     grpo.validate(config, verl)
-    # VeRL's trainer blocks, and keeps the main thread so that Ctrl-C reaches it. The models get a loop of their own.
-    with (
-        ray_session(config) if config.ray_address else nullcontext(),
-        start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(open_models(config, *roles)) as models,
-    ):
+    with models_aside(config, *roles) as (portal, models):  # The trainer keeps the main thread, which Ctrl-C reaches.
         judges = Judges(config, models)
         portal.call(judges.start)
         scorer = GeneratorScorer(judges, config.reward)

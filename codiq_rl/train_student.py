@@ -4,14 +4,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow.parquet as pq
-from anyio.from_thread import start_blocking_portal
 from omegaconf import DictConfig
 
 from codiq_rl import cli, preflight, storage
 from codiq_rl.config import Config
-from codiq_rl.roles import open_models
+from codiq_rl.roles import models_aside
 from codiq_rl.training import grpo, sft
-from codiq_rl.training.cluster import ray_session
 from codiq_rl.training.curriculum import Course
 from codiq_rl.training.verl_config import gpus_needed
 from data_prep.curriculum import dataset_folder, read_summary
@@ -48,10 +46,7 @@ def train_student(config: Config) -> None:
         if course.form == "sft":
             course.run(steps, lambda verl, count, result: sft.run_sft(config, verl, count, result))
             return
-        if config.ray_address:
-            stack.enter_context(ray_session(config))
-        portal = stack.enter_context(start_blocking_portal())
-        models = stack.enter_context(portal.wrap_async_context_manager(open_models(config, *roles)))
+        portal, models = stack.enter_context(models_aside(config, *roles))
         grader = stack.enter_context(portal.wrap_async_context_manager(Grader(config.grading, models.get("verifier"))))
         if "cases" in kinds:
             portal.call(grader.require_sandbox)

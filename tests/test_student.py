@@ -66,9 +66,9 @@ def test_the_controls_hold_the_same_rows_shuffled_or_the_seeds(run_dir, tiny_mod
 @pytest.mark.parametrize(
     ("form", "argument", "message"),
     [
-        ("sft", "verl.data.train_batch_size=16", "L1 has 8 rows, and a batch takes 16"),
-        ("sft", "verl.data.max_length=10", "L1 has 0 rows"),
-        ("rl", "verl.data.max_prompt_length=10", "L1 has 0 rows"),
+        ("sft", "verl.data.train_batch_size=16", "L1/train.parquet has 8 rows, and a batch takes 16"),
+        ("sft", "verl.data.max_length=10", "L1/train.parquet has 0 rows"),
+        ("rl", "verl.data.max_prompt_length=10", "L1/train.parquet has 0 rows"),
         ("rl", "curriculum.after_sft=true", "Finish training with an SFT recipe first"),
     ],
 )

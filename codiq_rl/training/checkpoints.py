@@ -1,4 +1,4 @@
-"""Which of VeRL's checkpoints are whole, and turning one into a Hugging Face folder."""
+"""Which of VeRL's checkpoints are whole, resuming from one, and turning one into a Hugging Face folder."""
 
 import logging
 import shutil
@@ -6,8 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from omegaconf import DictConfig
+
 from codiq_rl import storage
 from codiq_rl.llm import weights
+from codiq_rl.training.verl_config import ranks
+
+log = logging.getLogger(__name__)
 
 _WHOLE = "complete"
 
@@ -29,6 +34,25 @@ def mark_whole(checkpoint: Path, keep: int | None) -> None:
         if other not in kept:
             (other / _WHOLE).unlink(missing_ok=True)
             shutil.rmtree(other)
+
+
+def resume(verl: DictConfig, model: DictConfig, steps: int, settings: Mapping[str, Any]) -> int:
+    """Sets `verl` to run from its newest whole checkpoint up to `steps`, and returns the steps already done.
+
+    A checkpoint restores its own learning rate and its place among the batches, whatever the config says. So the
+    `settings`, and the others that the checkpoint was made with, must not have changed.
+    """
+    folder = Path(verl.trainer.default_local_dir)
+    done = whole_checkpoints(folder)
+    shape = {"lora": [model.lora_rank, model.lora_alpha], "batch": verl.data.train_batch_size, "ranks": ranks(verl)}
+    pinned = {"model": weights.identity(model.path), **shape, **settings}
+    storage.pin_settings(folder / "settings.json", pinned, started=bool(done))
+    verl.trainer.resume_mode = "resume_path" if done else "disable"
+    verl.trainer.resume_from_path = str(done[-1]) if done else None
+    verl.trainer.total_training_steps = verl.trainer.total_epochs = steps  # VeRL stops at whichever comes first.
+    if (start := step_of(done[-1]) if done else 0) < steps:
+        log.info("Training %s, steps %d to %d", model.path, start + 1, steps)
+    return start
 
 
 def _read_shards(folder: Path) -> dict[str, Any]:

@@ -37,9 +37,13 @@ _CPU = {
 }
 
 
+def _for_verl(config: Config) -> dict[str, str]:
+    return _EVERYWHERE | (_CPU if on_cpu(config) else {})
+
+
 def prepare_environment(config: Config) -> None:
     """Sets the variables that Ray and VeRL read when they are imported, so it must come before that."""
-    os.environ.update(_EVERYWHERE | (_CPU if on_cpu(config) else {}), RAY_ENABLE_AUTO_CONNECT="0")
+    os.environ.update(_for_verl(config), RAY_ENABLE_AUTO_CONNECT="0")
     os.environ.setdefault("VERL_LOGGING_LEVEL", "WARN")
     warnings.filterwarnings("ignore", r"\w+ engine is not available|'set_vital' is deprecated")
     if config.ray_address == "local":
@@ -96,8 +100,7 @@ def ray_session(config: Config) -> Iterator[None]:
         return
     settings = config.verl.get("ray_kwargs", {}).get("ray_init", {})
     tuning = CPU_TUNING | KEEP_MEMORY if on_cpu(config) else _for_gpus()
-    variables = {key: os.environ.get(key, value) for key, value in tuning.items()}
-    variables |= _EVERYWHERE | (_CPU if on_cpu(config) else {})
+    variables = {key: os.environ.get(key, value) for key, value in tuning.items()} | _for_verl(config)
     if config.ray_address:
         try:
             ray.init(config.ray_address, runtime_env={"env_vars": variables}, logging_level=logging.WARNING)
@@ -119,9 +122,8 @@ def ray_session(config: Config) -> Iterator[None]:
         "num_cpus": 3 * ranks + 4,
         "num_gpus": ranks,
         "include_dashboard": False,
-        "log_to_driver": not on_cpu(
-            config
-        ),  # A worker's error is raised here either way, but vLLM explains in its log.
+        # A worker's error is raised here either way, but vLLM explains in its log.
+        "log_to_driver": not on_cpu(config),
         **{key.lstrip("+"): value for key, value in settings.items() if value is not None},
     }
     started: list[psutil.Process] = []

@@ -8,7 +8,6 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-import pyarrow.parquet as pq
 from omegaconf import DictConfig
 
 from codiq_rl import storage
@@ -17,7 +16,7 @@ from codiq_rl.errors import CodiqError
 from codiq_rl.llm import weights
 from codiq_rl.training import sft
 from codiq_rl.training.cluster import ray_session
-from codiq_rl.training.verl_config import grpo_config
+from codiq_rl.training.verl_config import count_steps, grpo_config
 from data_prep.curriculum import read_summary
 from data_prep.stages import plan_stages, write_stages
 
@@ -60,18 +59,8 @@ class Course:
         if not (started and (self.folder / "data").is_dir()):
             with storage.replacing(self.folder / "data") as draft:
                 write_stages(config, self.form, limit, draft)
-        return {stage: self._steps(stage) for stage in plan_stages(config, self.form)}
-
-    def _steps(self, stage: str) -> int:
-        verl = self.verl(stage, self.student)
-        rows, batch = pq.read_metadata(verl.data.train_files).num_rows, verl.data.train_batch_size
-        rows = min(rows, verl.data.train_max_samples) if verl.data.train_max_samples > 0 else rows
-        if rows < batch:
-            raise CodiqError(
-                f"{stage} has {rows} rows, and a batch takes {batch}. Lower verl.data.train_batch_size, or build the "
-                "curriculum from more chains or with fewer curriculum.levels."
-            )
-        return verl.trainer.total_training_steps or rows // batch * verl.trainer.total_epochs
+        remedy = "Build the curriculum from more chains or with fewer curriculum.levels"
+        return {stage: count_steps(self.verl(stage, self.student), remedy) for stage in plan_stages(config, self.form)}
 
     def run(self, steps: dict[str, int], train: Callable[[DictConfig, int, Path], None]) -> None:
         model = self.first_model()

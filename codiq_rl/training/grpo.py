@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os
 from pathlib import Path
-from typing import Any
 
 import pyarrow.parquet as pq
 from anyio.from_thread import BlockingPortal
@@ -17,6 +16,7 @@ from codiq_rl.llm import weights
 from codiq_rl.training import checkpoints
 from codiq_rl.training.cluster import prepare_environment, ray_session
 from codiq_rl.training.step_log import StepLog
+from codiq_rl.training.verl_config import count_steps, ranks
 from reward.scoring import Scorer
 
 log = logging.getLogger(__name__)
@@ -39,20 +39,8 @@ def validate(config: Config, verl: DictConfig) -> None:
     if verl.data.train_batch_size % verl.actor_rollout_ref.actor.ppo_mini_batch_size:
         raise CodiqError("verl.actor_rollout_ref.actor.ppo_mini_batch_size must divide verl.data.train_batch_size.")
     samples = verl.actor_rollout_ref.actor.ppo_mini_batch_size * verl.actor_rollout_ref.rollout.n
-    if samples % (ranks := verl.trainer.nnodes * verl.trainer.n_gpus_per_node):
-        raise CodiqError(f"An update's {samples} samples (prompts × rollout.n) don't divide among {ranks} ranks.")
-
-
-def count_steps(verl: DictConfig) -> int:
-    """The steps that the run will have taken when it ends."""
-    rows, batch = pq.read_metadata(verl.data.train_files).num_rows, verl.data.train_batch_size
-    rows = min(rows, verl.data.train_max_samples) if verl.data.train_max_samples > 0 else rows
-    if rows < batch or not pq.read_metadata(verl.data.val_files).num_rows:
-        raise CodiqError(
-            f"{verl.data.train_files} has {rows} rows, but training needs {batch} for a batch and one for validation. "
-            "Use more seeds, or lower verl.data.train_batch_size."
-        )
-    return verl.trainer.total_training_steps or rows // batch * verl.trainer.total_epochs
+    if samples % ranks(verl):
+        raise CodiqError(f"An update's {samples} samples (prompts × rollout.n) don't divide among {ranks(verl)} ranks.")
 
 
 def run_grpo(
@@ -60,39 +48,20 @@ def run_grpo(
 ) -> None:
     """Trains `verl`'s model, or resumes it, and writes the result to `output`. `scorer` runs on `portal`'s loop."""
     folder, steps = Path(verl.trainer.default_local_dir), count_steps(verl)
+    if not pq.read_metadata(verl.data.val_files).num_rows:
+        raise CodiqError(f"{verl.data.val_files} has no row for validation. Use more seeds.")
+    model, actor = verl.actor_rollout_ref.model, verl.actor_rollout_ref.actor
+    with Path(verl.data.train_files).open("rb") as file:
+        rows = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    settings = {"lr": actor.optim.lr, "thinking": role.thinking, "training_rows": rows, **scorer.settings}
     with storage.locked(folder):
-        done = checkpoints.whole_checkpoints(folder)
-        storage.pin_settings(folder / "settings.json", _settings(verl, role, scorer), started=bool(done))
-        start = checkpoints.step_of(done[-1]) if done else 0
-        verl.trainer.resume_mode = "resume_path" if done else "disable"
-        verl.trainer.resume_from_path = str(done[-1]) if done else None
-        if start < steps:
-            log.info("Training %s, steps %d to %d", verl.actor_rollout_ref.model.path, start + 1, steps)
-            # VeRL stops at whichever limit comes first, and saves the last step only if it saves at all.
-            verl.trainer.total_training_steps = verl.trainer.total_epochs = steps
+        if (start := checkpoints.resume(verl, model, steps, settings)) < steps:
+            # VeRL saves the last step only if it saves at all.
             verl.trainer.save_freq = verl.trainer.save_freq if verl.trainer.save_freq > 0 else steps
             _fit(config, verl, role, scorer, portal, StepLog(logs, start), logs)
         last = checkpoints.whole_checkpoints(folder)[-1]
-        model, dtype = verl.actor_rollout_ref.model, verl.actor_rollout_ref.rollout.dtype
-        checkpoints.export(last / "actor", model, output, dtype=dtype, origin=role.model)
+        checkpoints.export(last / "actor", model, output, dtype=verl.actor_rollout_ref.rollout.dtype, origin=role.model)
     log.info("%s holds the model after step %d.", output, checkpoints.step_of(last))
-
-
-def _settings(verl: DictConfig, role: Role, scorer: Scorer) -> dict[str, Any]:
-    model = verl.actor_rollout_ref.model
-    with Path(verl.data.train_files).open("rb") as file:
-        data = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-    return {
-        "model": weights.identity(model.path),
-        "lora": [model.lora_rank, model.lora_alpha],
-        "thinking": role.thinking,
-        "training_rows": data,
-        # A checkpoint restores its own learning rate and its place among the batches, whatever the config says.
-        "lr": verl.actor_rollout_ref.actor.optim.lr,
-        "batch": verl.data.train_batch_size,
-        "ranks": verl.trainer.nnodes * verl.trainer.n_gpus_per_node,
-        **scorer.settings,
-    }
 
 
 def _fit(

@@ -6,7 +6,6 @@ from pathlib import Path
 import pyarrow.parquet as pq
 from omegaconf import DictConfig
 
-from codiq_rl import storage
 from codiq_rl.config import Config, Role
 from codiq_rl.errors import CodiqError
 from codiq_rl.llm import weights
@@ -14,7 +13,7 @@ from codiq_rl.llm.hardware import fast_dtype
 from codiq_rl.training import checkpoints
 from codiq_rl.training.cluster import prepare_environment, ray_session
 from codiq_rl.training.step_log import StepLog
-from codiq_rl.training.verl_config import PLUGINS, compose, on_cpu
+from codiq_rl.training.verl_config import PLUGINS, compose, on_cpu, ranks
 
 log = logging.getLogger(__name__)
 
@@ -53,28 +52,14 @@ def validate(config: Config, verl: DictConfig) -> None:
         raise CodiqError(f"VeRL rejects its settings: {error}") from None
     if verl.engine.strategy != "fsdp2" or verl.trainer.resume_mode != "auto" or verl.data.pad_mode != "no_padding":
         raise CodiqError("SFT needs verl.engine.strategy=fsdp2, verl.data.pad_mode=no_padding and resume_mode=auto.")
-    if verl.data.train_batch_size % (ranks := verl.trainer.nnodes * verl.trainer.n_gpus_per_node):
-        raise CodiqError(f"verl.data.train_batch_size must be a multiple of the {ranks} ranks.")
+    if verl.data.train_batch_size % ranks(verl):
+        raise CodiqError(f"verl.data.train_batch_size must be a multiple of the {ranks(verl)} ranks.")
 
 
 def run_sft(config: Config, verl: DictConfig, steps: int, output: Path) -> None:
     """Trains `verl`'s model for `steps`, or resumes it, and writes the result to `output`."""
     folder, model = Path(verl.trainer.default_local_dir), verl.model
-    done = checkpoints.whole_checkpoints(folder)
-    settings = {
-        "model": weights.identity(model.path),
-        "lora": [model.lora_rank, model.lora_alpha],
-        "lr": verl.optim.lr,
-        "batch": verl.data.train_batch_size,
-        "ranks": verl.trainer.nnodes * verl.trainer.n_gpus_per_node,
-    }
-    storage.pin_settings(folder / "settings.json", settings, started=bool(done))
-    start = checkpoints.step_of(done[-1]) if done else 0
-    if start < steps:
-        log.info("Training %s, steps %d to %d", model.path, start + 1, steps)
-        verl.trainer.resume_mode = "resume_path" if done else "disable"
-        verl.trainer.resume_from_path = str(done[-1]) if done else None
-        verl.trainer.total_training_steps = verl.trainer.total_epochs = steps
+    if (start := checkpoints.resume(verl, model, steps, {"lr": verl.optim.lr})) < steps:
         if pq.read_metadata(verl.data.val_files).num_rows < verl.data.train_batch_size:
             log.warning("There is no validation loss: the held-out rows do not fill a batch.")
             verl.data.val_files, verl.trainer.test_freq = None, -1

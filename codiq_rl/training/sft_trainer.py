@@ -1,6 +1,7 @@
 """VeRL's SFT trainer on Ray, with rows that are already tokenised, our checkpoint marks and our log."""
 
 import warnings
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from unittest.mock import patch
 import pyarrow.parquet as pq
 import ray
 import torch
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from verl.single_controller.ray import RayClassWithInitArgs, RayResourcePool, RayWorkerGroup
 from verl.trainer import sft_trainer_ray
 from verl.utils.import_utils import import_external_libs
@@ -46,6 +47,10 @@ class Worker(TrainingWorker):
 
 
 class Trainer(sft_trainer_ray.SFTTrainer):
+    def __init__(self, config: DictConfig) -> None:
+        with redirect_stdout(None):  # VeRL prints its whole config.
+            super().__init__(config)
+
     def _build_dataset(self) -> None:
         data = self.config.data
         self.train_dataset = TokenisedRows(data.train_files, data.train_max_samples)

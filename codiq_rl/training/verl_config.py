@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet as pq
 from hydra import compose as hydra_compose
 from hydra import initialize_config_dir
 from omegaconf import DictConfig, OmegaConf
@@ -35,10 +36,10 @@ _REPLACED = {
 }
 
 
-def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in tree.items():
         if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{name}.")
+            yield from leaves(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
 
@@ -50,10 +51,10 @@ def compose(config: Config, name: str, derived: Mapping[str, Any]) -> DictConfig
         raise CodiqError("VeRL is not installed. Install this project with its dependencies.")
     with initialize_config_dir(str(Path(spec.origin).parent / "trainer" / "config"), version_base=None):
         verl = hydra_compose(name)
-    known = dict(_leaves(OmegaConf.to_container(verl)))  # type: ignore[arg-type]
+    known = dict(leaves(OmegaConf.to_container(verl)))  # type: ignore[arg-type]
     for key, value in derived.items():
         OmegaConf.update(verl, key, value, force_add=True)
-    for key, value in _leaves(config.verl):
+    for key, value in leaves(config.verl):
         if "+" not in key and key not in known and key not in derived:
             close = "".join(f" Did you mean verl.{match}?" for match in difflib.get_close_matches(key, known, n=1))
             raise CodiqError(f"VeRL has no key verl.{key}.{close} To add a new one, write +verl.{key}=VALUE.")
@@ -67,7 +68,7 @@ def on_cpu(config: Config) -> bool:
 
 def grpo_config(config: Config, role: Role, data: Path | None = None, checkpoints: Path | None = None) -> DictConfig:
     """For training `role`'s model on train.parquet and val.parquet in `data`; by default, the generator's places."""
-    for key, _ in _leaves(config.verl):
+    for key, _ in leaves(config.verl):
         for prefix, why in _REPLACED.items():
             if key.replace("+", "").startswith(prefix):
                 raise CodiqError(f"verl.{key} has no effect here: {why}.")
@@ -111,5 +112,21 @@ def grpo_config(config: Config, role: Role, data: Path | None = None, checkpoint
     return verl
 
 
+def count_steps(verl: DictConfig, remedy: str = "Use more seeds") -> int:
+    """The steps that the run will have taken when it ends."""
+    rows, batch = pq.read_metadata(verl.data.train_files).num_rows, verl.data.train_batch_size
+    rows = min(rows, verl.data.train_max_samples) if verl.data.train_max_samples > 0 else rows
+    if rows < batch:
+        raise CodiqError(
+            f"{verl.data.train_files} has {rows} rows, and a batch takes {batch}. "
+            f"{remedy}, or lower verl.data.train_batch_size."
+        )
+    return verl.trainer.total_training_steps or rows // batch * verl.trainer.total_epochs
+
+
+def ranks(verl: DictConfig) -> int:
+    return verl.trainer.nnodes * verl.trainer.n_gpus_per_node
+
+
 def gpus_needed(verl: DictConfig) -> int:
-    return 0 if verl.trainer.device == "cpu" else verl.trainer.nnodes * verl.trainer.n_gpus_per_node
+    return 0 if verl.trainer.device == "cpu" else ranks(verl)
