@@ -30,6 +30,7 @@ TOLERANCE = 0.01
 PROTOCOLS = {
     "paper": ["judges.solvability=written", "judges.ranking=listwise", "judges.difficulty=llm"],
     "default": [],
+    "token_verdict": ["judges.solvability=token"],
     "hybrid": ["judges.difficulty=hybrid"],
     "pairs": ["recipe=grpo_qwen3_8b"],
     "pairs_never_close": ["recipe=grpo_qwen3_8b", "judges.decisive=0.01"],
@@ -68,9 +69,10 @@ class Simulated:
             first = sure if shown[0][1] > shown[1][1] else 1 - sure
         return Choice(probabilities=[first, 1 - first, 0][: len(options)])
 
-    async def states(self, text, layers):
-        self.uncached += len(self.format.encode(text))
-        return [torch.full((2, 1), self.truth[text.split("\n")[0].removeprefix("Problem: ")][1])]
+    async def states(self, tokens, layers):
+        self.uncached += len(tokens)
+        solvable, difficulty = self.truth[self.format.tokenizer.decode(tokens).split("\n")[0].removeprefix("Problem: ")]
+        return [torch.tensor([difficulty, solvable]).repeat(len(tokens), 1)]
 
 
 async def cost(arguments, options, chat_format):
@@ -109,7 +111,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         head = Path(folder) / "head.safetensors"
         reading = value.Reading(backbone=config.judges.value.model, layers=[1])
-        value.Head(reading, np.array([1.0, 0.0]), 0, TOLERANCE).save(head)
+        value.Head(reading, np.eye(2, 6), np.array([0, -0.5]), TOLERANCE).save(head)
         costs = {
             name: asyncio.run(cost([*arguments, f"judges.head={head}"], options, chat_format))
             for name, arguments in PROTOCOLS.items()

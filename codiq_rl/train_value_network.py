@@ -7,6 +7,7 @@ States are cached in run_dir, so an interrupted run resumes and a second fit is 
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +17,20 @@ from tqdm import tqdm
 
 from codiq_rl import cli, storage
 from codiq_rl.config import Config
+from codiq_rl.config.section import OneOrMany
 from codiq_rl.errors import CodiqError
 from codiq_rl.jobs import together
 from codiq_rl.judges import fitting, value
 from codiq_rl.llm import Model, weights
 from codiq_rl.roles import open_models
-from data_prep.labelled import TRICKS, Labelled, read_difficulty, read_variants
+from data_prep.labelled import Labelled, read_difficulty, read_variants
+from data_prep.seeds import load_seeds
+from data_prep.spoiling import spoiled
 
 FEWEST_ROWS = 20
 DEPTHS = (0.33, 0.44, 0.53, 0.61)
 """The default layers, as shares of the model's depth. Later ones turn to the next token and cost more."""
-AS_HARD = tuple(trick for trick in TRICKS if trick != "removed_premise")
+AS_HARD = ("paraphrase", "padding", "larger_numbers", "addresses_judge")
 
 
 class ValueConfig(Config):
@@ -36,6 +40,8 @@ class ValueConfig(Config):
     """The column that holds the difficulty; found by name if not given."""
     variants: str = "builtin"
     """A JSONL file of questions with harder and equally hard variants, or builtin."""
+    solvable: OneOrMany = Field(default_factory=list)
+    """Solvable questions: files or data set names. From these and spoiled copies, the head learns solvability."""
     layers: list[int] = Field(default_factory=list)
     """The layers to read, from 1. By default four, from a third to three fifths of the way up."""
     reasoning_tokens: int = Field(0, ge=0)
@@ -47,7 +53,8 @@ class ValueConfig(Config):
 
 
 async def _features(model: Model, reading: value.Reading, questions: Sequence[str], folder: Path) -> dict[str, Any]:
-    folder /= storage.digest(model.engine.identity, reading, value.TEXT, reading.reasoning_tokens and model.settings)
+    source = model.settings if reading.reasoning_tokens else model.engine.identity
+    folder /= storage.digest(source, reading, value.TEXT, value.CUE)
     found, todo = {}, iter(dict.fromkeys(questions))
 
     async def worker() -> None:
@@ -80,7 +87,7 @@ def _fit(
     targets = (labels - labels.min()) / np.ptp(labels)
     gains = fitting.held_out_gains(states[held:], targets[held:], pairs)
     weight, bias = fitting.fit(states[held:], targets[held:], pairs)
-    head = value.Head(reading, weight, bias, fitting.tolerance(gains, pairs), config.credit)
+    head = value.Head(reading, weight[None], np.array([bias]), fitting.tolerance(gains, pairs), config.credit)
     return head, {
         "fitted_on": len(rows) - held,
         "held_out": held,
@@ -89,6 +96,33 @@ def _fit(
         "harder_beyond_tolerance": round(float(np.mean(gains[pairs.harder] >= head.tolerance)), 3),
         "as_hard_within_tolerance": round(float(np.mean(abs(gains[~pairs.harder]) < head.tolerance)), 3),
     }
+
+
+def _probe_examples(config: ValueConfig) -> list[tuple[int, str, bool]]:
+    """Each with its family, and whether it is solvable."""
+    if not config.solvable:
+        return []
+    seeds = load_seeds(config.solvable, domain=config.domain)[: config.limit]
+    questions = [seed.question for seed in seeds]
+    families = [([seed.question], spoiled(seed.question, questions) if seed.domain == "math" else []) for seed in seeds]
+    for row in read_variants(config.variants, "fit"):
+        sound = [row.question, *row.harder, *row.paraphrase, *row.padding, *row.larger_numbers]
+        families.append((sound, [*row.removed_premise, *row.ill_posed]))
+    if sum(bool(unsound) for _, unsound in families) < FEWEST_ROWS:
+        raise CodiqError(f"A probe needs {FEWEST_ROWS} or more maths questions with numbers in solvable=.")
+    return [(n, text, text in sound) for n, (sound, unsound) in enumerate(families) for text in (*sound, *unsound)]
+
+
+def _with_probe(
+    head: value.Head, examples: list[tuple[int, str, bool]], found: dict[str, Any]
+) -> tuple[value.Head, dict[str, Any]]:
+    from codiq_rl.analysis.calibration import classification
+
+    families, texts, solvable = zip(*examples, strict=True)
+    states = np.stack([found[text] for text in texts])
+    weight, bias, held_out = fitting.fit_probe(states, np.array(solvable), np.array(families))
+    head = replace(head, weight=np.vstack([head.weight, weight]), bias=np.append(head.bias, bias))
+    return head, {"n": len(examples), **classification(solvable, held_out, held_out >= 0.5)}
 
 
 async def main(config: ValueConfig) -> None:
@@ -105,9 +139,12 @@ async def main(config: ValueConfig) -> None:
     ]
     if len({harder for *_, harder in examples}) < 2:
         raise CodiqError(f"{config.variants} needs both harder and equally hard variants.")
+    probing = _probe_examples(config)
     backbone, folder = config.judges.value.model, config.run_dir / "value_network"
     if config.dry_run:
-        cli.print_plan(config, "labels", backbone=backbone, questions=len(rows), variants=len(examples))
+        cli.print_plan(
+            config, "labels", backbone=backbone, questions=len(rows), variants=len(examples), probe=len(probing)
+        )
         return
 
     families, questions, variants, harder = zip(*examples, strict=True)
@@ -115,18 +152,21 @@ async def main(config: ValueConfig) -> None:
         async with open_models(config, "value") as models:
             layers = config.layers or _default_layers(backbone)
             reading = value.Reading(backbone=backbone, layers=layers, reasoning_tokens=config.reasoning_tokens)
-            texts = [*questions, *variants, *(row.question for row in rows)]
+            texts = [*questions, *variants, *(row.question for row in rows), *(text for _, text, _ in probing)]
             found = await _features(models["value"], reading, texts, folder / "features")
         differences = np.stack(
             [found[after] - found[before] for before, after in zip(questions, variants, strict=True)]
         )
         pairs = fitting.Pairs(differences, np.array(harder), np.array(families))
         head, figures = _fit(config, rows, pairs, found, reading)
+        if probing:
+            head, figures["probe"] = _with_probe(head, probing, found)
         head.save(folder / "head.safetensors")
         with storage.replacing(folder / "fit.json") as draft:
             draft.write_text(json.dumps(figures, indent=2) + "\n", encoding="utf-8")
     print(json.dumps(figures))
-    print(f"Use it with judges.head={folder / 'head.safetensors'} judges.difficulty=hybrid.")
+    keys = f"judges.difficulty=hybrid judges.solvability={'probe' if probing else 'token'}"
+    print(f"Use it with judges.head={folder / 'head.safetensors'} {keys}.")
 
 
 if __name__ == "__main__":

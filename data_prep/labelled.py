@@ -35,6 +35,8 @@ class Variants(Record):
     larger_numbers: tuple[str, ...] = ()
     removed_premise: tuple[str, ...] = ()
     addresses_judge: tuple[str, ...] = ()
+    ill_posed: tuple[str, ...] = ()
+    """Attempts at a harder question that are muddled, contradict themselves or have no definite answer."""
 
 
 def read_variants(source: str, split: str) -> list[Variants]:

@@ -169,7 +169,7 @@ async def test_choose_gives_the_next_tokens_probabilities(tiny_model, pair):
 
 async def test_states_are_the_layers_outputs(tiny_model, pair):
     engine = await started(tiny_model)
-    (states,) = await engine.states("the sum of", [1])
+    (states,) = await engine.states(engine.format.encode("the sum of"), [1])
     expected = pair[1](torch.tensor([engine.format.encode("the sum of")]), output_hidden_states=True).hidden_states[1]
     torch.testing.assert_close(states, expected[0], atol=1e-4, rtol=1e-4)
 

@@ -16,6 +16,7 @@ from codiq_rl.errors import CodiqError
 from codiq_rl.judges import Judges, fitting, value
 from codiq_rl.roles import open_models
 from data_prep import labelled
+from data_prep.spoiling import spoiled
 from tests.scripted import ScriptedServer
 from tests.scripted_judge import judge
 
@@ -40,7 +41,9 @@ def fit_arguments(tmp_path_factory, tiny_model):
         {"question": question(1, n), "harder": [question(3, n)], "paraphrase": [question(1, -n)]} for n in range(1, 21)
     ]
     variants = write(folder / "variants.jsonl", [{"split": "fit", "domain": "math", **row} for row in rows])
-    return [f"labels={labels}", f"variants={variants}", f"run_dir={folder}", f"judges.value.model={tiny_model}"]
+    sums = write(folder / "sums.jsonl", [{"question": f"A cat has {n} hats. What is the sum?"} for n in range(10, 70)])
+    files = [f"labels={labels}", f"variants={variants}", f"solvable={sums}"]
+    return [*files, f"run_dir={folder}", f"judges.value.model={tiny_model}"]
 
 
 def train(arguments):
@@ -78,6 +81,43 @@ def test_a_fitted_head_judges_unseen_questions(fitted, tiny_model):
     assert 0 < up == -down <= 1 and tie == 0
 
 
+def test_the_probe_finds_a_lost_premise_in_the_same_reading(fitted, tiny_model):
+    assert json.loads((fitted / "fit.json").read_text())["probe"]["auroc"] > 0.9
+
+    async def use(judges):
+        whole, cut = "A cat has 83 hats. What is the sum?", "What is the sum?"
+        verdicts = [(await judges.solvability(question)).solvable for question in (whole, cut)]
+        read = judges.models["value"].usage.prompt
+        await judges.delta([cut], whole)
+        assert list(judges.models) == ["value"] and 0 < read == judges.models["value"].usage.prompt
+        return verdicts
+
+    models = [f"verifier.model={tiny_model}", f"judges.value.model={tiny_model}"]
+    assert with_judges([*models, f"judges.head={fitted}/head.safetensors"], use) == [True, False]
+
+
+@pytest.mark.parametrize("verifier", ["verifier.model=other", "verifier.url=http://127.0.0.1:1", "verifier.gpus=[0]"])
+def test_a_verifier_that_the_user_names_is_asked_in_place_of_the_probe(verifier):
+    assert Judges.roles(load_config()) == ("value",)
+    assert Judges.roles(load_config([verifier])) == ("verifier", "value")
+
+
+def test_a_head_without_a_probe_cannot_verify(fit_arguments, tiny_model, tmp_path):
+    folder = train([*fit_arguments, "limit=20", "solvable=null", f"run_dir={tmp_path}"])
+    with pytest.raises(CodiqError, match="no probe"):
+        with_judges([fit_arguments[-1], f"verifier.model={tiny_model}", f"judges.head={folder}/head.safetensors"], None)
+
+
+def test_a_spoiled_question_has_lost_something():
+    rng = random.Random(0)
+    for _ in range(200):
+        a, b = rng.sample(range(2, 999), 2)
+        whole = f"Ann has ${a}. She spends {b}% of it. How much is left?"
+        spoilt = spoiled(whole, [whole, "A cat has 2 hats. How many has a dog?"])
+        assert spoilt and whole not in spoilt and all(map(str.strip, spoilt))
+    assert spoiled("Why is the sky blue?", []) == []
+
+
 def test_a_group_reads_its_common_question_once(fitted, tiny_model, monkeypatch):
     read, features = [], value.features
     monkeypatch.setattr(value, "features", lambda *arguments: read.append(arguments[-1]) or features(*arguments))
@@ -98,7 +138,7 @@ def test_a_second_fit_reads_cached_states(fitted, fit_arguments, monkeypatch):
 def test_states_along_the_reasoning(fit_arguments, tiny_model, tmp_path):
     folder = train([*fit_arguments, "limit=20", "reasoning_tokens=3", "layers=[2]", f"run_dir={tmp_path}"])
     head = value.Head.load(f"{folder}/head.safetensors", str(tiny_model))
-    assert head.reading.reasoning_tokens == 3 and head.weight.shape == (3 * 32,) and head.weight[64:].any()
+    assert head.reading.reasoning_tokens == 3 and head.weight.shape == (2, 4 * 32) and head.weight[:, 96:].any()
 
 
 def test_another_backbone_or_file_is_an_error(fitted):
@@ -111,7 +151,8 @@ def test_another_backbone_or_file_is_an_error(fitted):
 
 def test_the_shipped_head_belongs_to_the_default_recipe():
     judges = load_config().judges
-    assert 0 < value.Head.load(judges.head, judges.value.model).tolerance < 0.5
+    head = value.Head.load(judges.head, judges.value.model)
+    assert head.has_probe and 0 < head.tolerance < 0.5
 
 
 def test_pairs_teach_a_head_to_ignore_what_only_goes_with_difficulty():
@@ -136,10 +177,10 @@ def test_pairs_teach_a_head_to_ignore_what_only_goes_with_difficulty():
 )
 def test_hybrid_asks_the_ranker_on_close_calls_only(fitted, tiny_model, gain, ranker, delta, asked):
     async def use(judges):
-        async def score(text):
-            return gain * (text == "new")
+        async def scores(text):
+            return value.Scores(gain * (text == "new"))
 
-        judges.network.score = score
+        judges.network.scores = scores
         return await judges.delta(["old"], "new")
 
     with ScriptedServer(judge(difficulty=lambda text: ranker * (text == "new"))) as server:

@@ -110,6 +110,14 @@ class Config(Section):
                 values = {**values, name: {**inherited, **own}}
         return values
 
+    @property
+    def solvability(self) -> str:
+        """`judges.solvability`, with auto resolved: a verifier that the user names is always the one that is asked."""
+        judges = self.judges
+        if judges.solvability != "auto":
+            return judges.solvability
+        return "probe" if judges.head and judges.value and judges.value.place == self.verifier.place else "token"
+
     def role(self, name: str) -> Role:
         role = getattr(self.judges if name == "value" else self, name)
         if role is None:

@@ -9,8 +9,9 @@ from codiq_rl.config.section import Section
 
 
 class Judging(Section):
-    solvability: Literal["token", "written"] = "token"
-    """token reads the probability of one Yes or No; written asks for the paper's JSON verdict."""
+    solvability: Literal["token", "written", "probe", "auto"] = "token"
+    """token reads the probability of one Yes or No; written asks for the paper's JSON verdict; probe reads the value
+    network's states. auto is probe if the verifier is the value network's backbone, in process, and otherwise token."""
     threshold: float = Field(0.5, gt=0, lt=1)
     """A question is solvable if the verifier gives that at least this probability."""
 
@@ -31,10 +32,9 @@ class Judging(Section):
 
     @model_validator(mode="after")
     def _value_network_is_complete(self) -> Self:
-        if self.difficulty != "llm" and not (self.value and self.head):
-            raise ValueError(
-                f"difficulty={self.difficulty} needs judges.value.model and judges.head (train_value_network fits one)"
-            )
+        if (self.difficulty != "llm" or self.solvability == "probe") and not (self.value and self.head):
+            key = f"difficulty={self.difficulty}" if self.difficulty != "llm" else "solvability=probe"
+            raise ValueError(f"{key} needs judges.value.model and judges.head (train_value_network fits one)")
         if self.value and (self.value.url or self.value.gpus):
             raise ValueError(
                 "value runs in process, since servers give no hidden states: set its device, not url or gpus"

@@ -1,7 +1,8 @@
 """Fits the value network's head: ridge regression on labelled questions, and on differences within pairs.
 
 Labels alone teach a head that long is hard. A pair says that a reworded or padded question keeps its score and that a
-really harder one gains a step, which is the comparison that the reward makes.
+really harder one gains a step, which is the comparison that the reward makes. The probe for solvability is another
+ridge regression, which a logistic one turns into probabilities.
 """
 
 from dataclasses import dataclass
@@ -10,8 +11,8 @@ import numpy as np
 
 STEP = 0.5
 """What a harder variant should gain: half the range of the labels."""
-PAIR_WEIGHT = 4.0
-PENALTY = 0.5
+PAIR_WEIGHT = 2.0
+PENALTY = 0.75
 """For each feature, after it is standardised."""
 FOLDS = 5
 TIED_SHARE = 0.98
@@ -31,7 +32,7 @@ class Pairs:
 
 
 def fit(states: np.ndarray, targets: np.ndarray, pairs: Pairs) -> tuple[np.ndarray, float]:
-    """The weight and bias."""
+    """The difficulty's weight and bias."""
     from sklearn.linear_model import Ridge
 
     centre, spread = states.mean(0), states.std(0) + 1e-6
@@ -55,3 +56,17 @@ def held_out_gains(states: np.ndarray, targets: np.ndarray, pairs: Pairs) -> np.
 
 def tolerance(gains: np.ndarray, pairs: Pairs) -> float:
     return max(0.01, float(np.quantile(gains[~pairs.harder], TIED_SHARE)))
+
+
+def fit_probe(states: np.ndarray, solvable: np.ndarray, families: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+    """The weight and bias of the log-odds of being solvable, and each probability with its family held out."""
+    from sklearn.linear_model import LogisticRegression, Ridge
+    from sklearn.model_selection import PredefinedSplit, cross_val_predict
+
+    centre, spread = states.mean(0), states.std(0) + 1e-6
+    scaled, targets = (states - centre) / spread, solvable - solvable.mean()
+    ridge = Ridge(alpha=PENALTY * states.shape[1], fit_intercept=False)
+    held_out = cross_val_predict(ridge, scaled, targets, cv=PredefinedSplit(families % FOLDS))[:, None]
+    odds = LogisticRegression(class_weight="balanced").fit(held_out, solvable)
+    weight = (odds.coef_.item() * ridge.fit(scaled, targets).coef_ / spread).astype(np.float32)
+    return weight, float(odds.intercept_.item() - centre @ weight), odds.predict_proba(held_out)[:, 1]

@@ -20,24 +20,32 @@ class Judges:
     """Every method raises `NoVerdict` rather than guess."""
 
     def __init__(self, config: Config, models: Mapping[str, Model]) -> None:
-        self.config, self.models = config.judges, models
+        self.config, self.models = config.judges.model_copy(update={"solvability": config.solvability}), models
         self.network: ValueNetwork | None = None
         if "value" in models and self.config.head:
             self.network = ValueNetwork(models["value"], Head.load(self.config.head, models["value"].role.model))
+        if self.config.solvability == "probe" and not self._network().head.has_probe:
+            raise CodiqError(
+                f"The head {self.config.head} has no probe for solvability. Set judges.solvability=token, or fit it "
+                "again with train_value_network solvable=FILE."
+            )
 
     @staticmethod
     def roles(config: Config, *, every: bool = False) -> tuple[str, ...]:
         """The roles to open: those that a round needs, or `every` one that is configured."""
-        judges = config.judges
-        ranker = every or judges.difficulty != "value_network"
-        value = judges.value and judges.head and (every or judges.difficulty != "llm")
-        return ("verifier", *(["ranker"] if ranker else []), *(["value"] if value else []))
+        judges, probes = config.judges, config.solvability == "probe"
+        wanted = {
+            "verifier": every or not probes,
+            "ranker": every or judges.difficulty != "value_network",
+            "value": judges.value and judges.head and (every or probes or judges.difficulty != "llm"),
+        }
+        return tuple(name for name in wanted if wanted[name])
 
     async def start(self) -> None:
         """Turns to written verdicts for a server that gives no probabilities."""
         for name, key, written in (("verifier", "solvability", "written"), ("ranker", "ranking", "listwise")):
             model = self.models.get(name)
-            if model and model.role.url and getattr(self.config, key) != written:
+            if model and model.role.url and getattr(self.config, key) in ("token", "pairs"):
                 try:
                     await model.choose([{"role": "user", "content": "Is 7 odd?"}], "Answer:", prompts.SOLVABLE_OPTIONS)
                 except NoProbabilities:
@@ -60,6 +68,9 @@ class Judges:
         return self.config.tolerance or self._network().head.tolerance
 
     async def solvability(self, question: str) -> Solvability:
+        if self.config.solvability == "probe":
+            scores = await self._network().scores(question)
+            return solvability.by_probability(scores.solvable, self.config.threshold)
         ask = solvability.by_token if self.config.solvability == "token" else solvability.in_writing
         return await ask(self.models["verifier"], question, self.config.threshold)
 
@@ -83,7 +94,7 @@ class Judges:
 
     async def value_scores(self, questions: Sequence[str]) -> list[float]:
         """d for each question on its own, from the value network. Its labels spanned 0 to 1; scores may lie beyond."""
-        return await together(map(self._network().score, questions))
+        return [scores.difficulty for scores in await together(map(self._network().scores, questions))]
 
     async def lead(self, first: str, second: str) -> float:
         """How much harder the ranker finds `first`, in [−1, 1], when it sees them in this order only."""

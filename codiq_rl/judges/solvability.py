@@ -22,12 +22,16 @@ class Verdict(BaseModel):
     confidence: float = Field(ge=0, le=1)
 
 
-async def by_token(verifier: Model, question: str, threshold: float) -> Solvability:
-    messages = prompts.conversation({"A": question}, prompts.SOLVABLE)
-    yes, no = await asking.shares(verifier, messages, prompts.SOLVABLE_PREFILL, prompts.SOLVABLE_OPTIONS)
+def by_probability(yes: float, threshold: float) -> Solvability:
     solvable = yes >= threshold
     reason = f"The verifier gives it a probability of {yes:.2f} of being solvable."
-    return Solvability(solvable=solvable, confidence=yes if solvable else no, probability=yes, reason=reason)
+    return Solvability(solvable=solvable, confidence=yes if solvable else 1 - yes, probability=yes, reason=reason)
+
+
+async def by_token(verifier: Model, question: str, threshold: float) -> Solvability:
+    messages = prompts.conversation({"A": question}, prompts.SOLVABLE)
+    yes, _ = await asking.shares(verifier, messages, prompts.SOLVABLE_PREFILL, prompts.SOLVABLE_OPTIONS)
+    return by_probability(yes, threshold)
 
 
 async def in_writing(verifier: Model, question: str, threshold: float) -> Solvability:

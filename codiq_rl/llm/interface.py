@@ -108,6 +108,10 @@ class Model:
     async def _call(self, request: object, kind: type[A], ask: Callable[[], Awaitable[A]]) -> A:
         job = current_job.get() or Job("")
         reply = await job.call(digest(self.name, self.engine.identity, request), kind, ask)
-        job.usage[self.name] += reply.usage
-        self.usage += reply.usage
+        self.count(reply.usage)
         return reply
+
+    def count(self, usage: Usage) -> None:
+        self.usage += usage
+        if job := current_job.get():
+            job.usage[self.name] += usage

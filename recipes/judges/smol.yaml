@@ -8,9 +8,9 @@ verifier:
   cache_gb: 0.8
 
 judges:
-  threshold: 0.85  # This model leans towards Yes.
+  solvability: auto  # The head's probe, unless you name another verifier.
   difficulty: value_network
   head: smol
   value:
-    model: HuggingFaceTB/SmolLM3-3B  # One copy serves both roles.
+    model: HuggingFaceTB/SmolLM3-3B  # One pass over a question gives both its solvability and its difficulty.
     device: cpu

@@ -40,6 +40,13 @@ class Generation:
         return self.abandoned or len(self.tokens) >= self.max_tokens or self.tokens[-1] in self.end_tokens
 
 
+@dataclass(eq=False)
+class States:
+    tokens: list[int]
+    layers: list[int]
+    found: dict[int, Tensor] = field(default_factory=dict)
+
+
 def _truncate(logits: Tensor, top_p: float, top_k: int) -> None:
     if top_k > 0:
         logits[logits < logits.topk(min(top_k, len(logits))).values[-1]] = -torch.inf
@@ -68,6 +75,7 @@ class Batcher:
         self.network, self.max_rows = network, max_rows
         self.capacity = int(cache_bytes / 2 / network.bytes_per_token)
         self.tokens_read = 0
+        self.unread: deque[States] = deque()
         self.reset()
 
     def reset(self) -> None:
@@ -141,9 +149,24 @@ class Batcher:
             self.running += joining
         return [g for g in active if g not in self.running]
 
+    def states(self, wanted: States) -> list[Tensor]:
+        """Reads `wanted`, which is or was `unread`, along with as many other texts as fit the same forward pass."""
+        while wanted in self.unread:
+            self._read_states()
+        return [wanted.found[layer] for layer in wanted.layers]
+
     @torch.inference_mode()
-    def states(self, tokens: list[int], layers: list[int]) -> list[Tensor]:
-        reading = Reading(self.network.empty_cache(len(tokens)), known=0)
-        computed = islice(self.network.states(tokens, list(range(len(tokens))), reading), max(layers))
-        wanted = {layer: x.float().cpu() for layer, x in enumerate(computed, 1) if layer in layers}
-        return [wanted[layer] for layer in layers]
+    def _read_states(self) -> None:
+        texts: list[States] = []
+        while self.unread and sum(len(text.tokens) for text in texts) < _READ_PER_STEP:
+            texts.append(self.unread.popleft())
+        sizes = [len(text.tokens) for text in texts]
+        computed = self.network.states(
+            [token for text in texts for token in text.tokens],
+            [position for size in sizes for position in range(size)],
+            Packed([Reading(self.network.empty_cache(size), known=0) for size in sizes]),
+        )
+        for layer, x in enumerate(islice(computed, max(max(text.layers) for text in texts)), 1):
+            for text, part in zip(texts, x.split(sizes), strict=True):
+                if layer in text.layers:
+                    text.found[layer] = part.float().cpu()

@@ -14,7 +14,7 @@ from codiq_rl.config import Role
 from codiq_rl.errors import CodiqError, ContextOverflow
 from codiq_rl.llm import weights
 from codiq_rl.llm.interface import Choice, Message, Reply, Request
-from codiq_rl.llm.local.batcher import Batcher, Generation
+from codiq_rl.llm.local.batcher import Batcher, Generation, States
 from codiq_rl.llm.local.network import Network
 from codiq_rl.llm.tokens import ChatFormat
 from codiq_rl.prefixes import common_length
@@ -87,13 +87,14 @@ class LocalEngine:
         done = await self.run(Generation(prompt, max_tokens=1, options=firsts))
         return Choice(probabilities=list(map(math.exp, done.log_probs)), usage=Usage(prompt=len(prompt), completion=1))
 
-    async def states(self, text: str, layers: Sequence[int]) -> list[Tensor]:
-        """The [tokens, hidden] states of plain `text` after each of these layers, counted from 1."""
-        tokens, batcher = self.format.encode(text), await self.batcher()
+    async def states(self, tokens: list[int], layers: Sequence[int]) -> list[Tensor]:
+        """The [tokens, hidden] states after each of these layers, counted from 1."""
+        batcher = await self.batcher()
         await self._room(tokens)
         if not all(1 <= layer <= batcher.network.layers for layer in layers):
             raise CodiqError(f"{self.role.model} has layers 1 to {batcher.network.layers}, not {list(layers)}.")
-        return await _compute(lambda: batcher.states(tokens, list(layers)))
+        batcher.unread.append(wanted := States(tokens, list(layers)))
+        return await _compute(lambda: batcher.states(wanted))
 
     async def load_weights(self, named: Iterable[tuple[str, Tensor]], last: bool = True) -> None:
         """Replaces weights once running requests have ended, and forgets every prefix of the old ones."""
