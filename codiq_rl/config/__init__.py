@@ -111,7 +111,7 @@ class Config(Section):
         return values
 
     @property
-    def solvability(self) -> str:
+    def solvability_judge(self) -> str:
         """`judges.solvability`, with auto resolved: a verifier that the user names is always the one that is asked."""
         judges = self.judges
         if judges.solvability != "auto":

@@ -20,7 +20,7 @@ class Judges:
     """Every method raises `NoVerdict` rather than guess."""
 
     def __init__(self, config: Config, models: Mapping[str, Model]) -> None:
-        self.config, self.models = config.judges.model_copy(update={"solvability": config.solvability}), models
+        self.config, self.models = config.judges.model_copy(update={"solvability": config.solvability_judge}), models
         self.network: ValueNetwork | None = None
         if "value" in models and self.config.head:
             self.network = ValueNetwork(models["value"], Head.load(self.config.head, models["value"].role.model))
@@ -33,7 +33,7 @@ class Judges:
     @staticmethod
     def roles(config: Config, *, every: bool = False) -> tuple[str, ...]:
         """The roles to open: those that a round needs, or `every` one that is configured."""
-        judges, probes = config.judges, config.solvability == "probe"
+        judges, probes = config.judges, config.solvability_judge == "probe"
         wanted = {
             "verifier": every or not probes,
             "ranker": every or judges.difficulty != "value_network",
