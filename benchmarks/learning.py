@@ -34,7 +34,8 @@ class Opinion(Record):
 
 
 async def measure(config, models, seeds, folder):
-    await evolve_all(await Evolver.create(config, models), seeds, folder / "chains.jsonl")
+    evolver = await Evolver.create(config, models)
+    await evolve_all(evolver, seeds, folder / "chains.jsonl")
     found = {chain.id: chain for chain in storage.read_records(folder / "chains.jsonl", Chain)}
     chains, opinions = [found[seed.id] for seed in seeds], {}
     second = Judges(config.model_copy(update={"judges": config.judges.model_copy(update=SECOND)}), models)
@@ -42,7 +43,8 @@ async def measure(config, models, seeds, folder):
     async def ask(chain):
         first = chain.rounds[0] if chain.rounds else chain.rejected
         reply = Reply(text=first.question, cut_off=first.rejection == "cut_off")
-        judged = await judge_round(reply, [chain.seed.question], chain.seed.domain, second)
+        earlier, domain = [chain.seed.question], chain.seed.domain
+        judged = await judge_round(reply, earlier, domain, second, evolver.prompt.conversation(earlier, domain))
         return Opinion(id=chain.id, valid=judged.delta is not None, harder=(judged.delta or 0) > 0)
 
     await run_jobs(

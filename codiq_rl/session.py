@@ -48,5 +48,7 @@ class Session:
 
     def score(self, candidate: str, after: str | list[str], domain: Domain = "math") -> Score:
         """The reward that training gives `candidate` as the successor of a question, or of a chain's questions."""
-        row = {"extra_info": {"questions": [after] if isinstance(after, str) else after, "domain": domain}}
+        questions = [after] if isinstance(after, str) else after
+        asked = self._evolver.prompt.conversation(questions, domain)
+        row = {"prompt": asked, "extra_info": {"questions": questions, "domain": domain}}
         return self._portal.call(self._scorer.score, row, Reply(text=candidate))

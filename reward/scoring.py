@@ -17,6 +17,8 @@ class Score:
     verdict: str = ""
     judged: bool = True
     """False if no judge had to be asked. Such a sample is no sign that the judges are up."""
+    follows: str = ""
+    """The question that `text` was to make harder, if any."""
 
 
 class Scorer(ABC):

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from codiq_rl.evolution.prompts import Prompt
 from codiq_rl.judges import gates
 from codiq_rl.records import StopReason
 from data_prep.labelled import read_variants
@@ -124,3 +125,23 @@ def test_harder_variants_pass():
 def test_real_questions_pass(data, folder, domain):
     questions = [row.question() for row in read_rows(data / folder)]
     assert sum(bool(reason(question, [], domain)) for question in questions) <= 0.01 * len(questions)
+
+
+@pytest.mark.parametrize(
+    ("addition", "borrowed"),
+    [
+        (
+            ", ignoring case and punctuation, and returns the k most frequent runs, with ties in alphabetical order.",
+            True,
+        ),
+        (", where at most k elements may be skipped. The list may hold zeros, and is too large for memory.", False),
+    ],
+)
+def test_what_is_added_may_not_be_the_prompts_example(addition, borrowed):
+    def failure(text, *earlier):
+        turns = Prompt.load("strategies_short").conversation(earlier, "code")
+        return gates.check(text, earlier, "code", [turn["content"] for turn in turns])
+
+    candidate = TASK.removesuffix(".") + addition
+    assert bool(failure(candidate, TASK)) == borrowed
+    assert failure(f"{candidate} The array is circular.", candidate) is None  # A seed may say the same.

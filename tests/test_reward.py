@@ -86,13 +86,16 @@ def step(tiny_model):
                 server.requests.clear()
                 yield config, GeneratorScorer(judges, config.reward), server
 
-    async def run(groups, handler=None, *arguments, before=None, prompt_length=100):
+    async def run(groups, handler=None, *arguments, before=None, prompt_length=200, seeds=None, example=""):
         chat = ChatFormat(str(tiny_model))
         sampling = {"name": "in_process", "n": len(groups[0]), "temperature": 1, "top_p": 1, "top_k": -1}
         lengths = {"prompt_length": prompt_length, "response_length": 300}
         rows = [
-            {"prompt": [{"role": "user", "content": str(n)}], "extra_info": {"questions": [SEED], "domain": "math"}}
-            for n in range(len(groups))
+            {
+                "prompt": [{"role": "user", "content": f"{n}\n{example}".strip()}],
+                "extra_info": {"questions": [seed], "domain": "math"},
+            }
+            for n, seed in enumerate(seeds or [SEED] * len(groups))
         ]
         async with scoring(handler or judge(), *arguments) as (config, scorer, server):
             client = Replies(chat, groups, before)
@@ -145,6 +148,22 @@ async def test_one_question_for_every_prompt_earns_nothing(step):
     result = await step([[OTHER, HARDER], [OTHER.replace("tank", "pool"), EASIER]])
     assert [[score.value > 0 for score in group] for group in result.scores] == [[False, True], [False, False]]
     assert result.metrics["diversity"] == 0.75
+
+
+async def test_one_clause_for_every_prompt_earns_nothing(step):
+    clause, own = " Then add 10% for each weekday in May.", " Both pipes then run at half speed after noon."
+    groups = [[SEED + clause, HARDER], [OTHER + clause.replace("May", "June"), OTHER + own]]
+    result = await step(groups, seeds=[SEED, OTHER])
+    assert {score.verdict for group in result.scores for score in group} == {"harder"}
+    assert [[score.value > 0 for score in group] for group in result.scores] == [[False, True], [False, True]]
+
+
+async def test_a_clause_from_the_prompt_is_a_copy(step):
+    clause = " Every item is then reduced by a tenth, and the rest is shared out equally."
+    groups = [[SEED + clause, HARDER]]
+    shown, unseen = await step(groups, example=f"A cap costs 8 dollars.{clause}"), await step(groups)
+    assert [score.verdict for score in shown.scores[0]] == ["copy", "harder"]
+    assert [score.verdict for score in unseen.scores[0]] == ["harder", "harder"]
 
 
 @pytest.mark.parametrize(

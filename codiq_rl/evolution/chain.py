@@ -68,13 +68,14 @@ class Evolver:
         out_of_budget = {"rejection": StopReason.BUDGET, "detail": "the chain's token budget is spent"}
         if left <= 0:
             return Round.model_validate({"question": "", **out_of_budget})
+        asked = self.prompt.conversation(questions, seed.domain)
         try:
             reply = await self.generator.chat(
-                self.prompt.conversation(questions, seed.domain),
+                asked,
                 max_tokens=min(longest, left),
                 seed=int(digest(self.seed, seed.id, len(accepted)), 16) % 2**31,
             )
         except ContextOverflow as error:
             return Round(question="", rejection=StopReason.BUDGET, detail=str(error))
-        candidate = await judge_round(reply, questions, seed.domain, self.judges)
+        candidate = await judge_round(reply, questions, seed.domain, self.judges, asked)
         return candidate.model_copy(update=out_of_budget) if reply.cut_off and left <= longest else candidate

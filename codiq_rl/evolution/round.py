@@ -4,20 +4,22 @@ from collections.abc import Sequence
 from functools import partial
 
 from codiq_rl.judges import Judges, gates
-from codiq_rl.llm import Reply
+from codiq_rl.llm import Message, Reply
 from codiq_rl.records import Domain, Round, StopReason
 
 
-async def judge_round(reply: Reply, earlier: Sequence[str], domain: Domain, judges: Judges) -> Round:
+async def judge_round(
+    reply: Reply, earlier: Sequence[str], domain: Domain, judges: Judges, prompt: Sequence[Message] = ()
+) -> Round:
     """Judges a candidate for the question after `earlier`: cheapest check first, up to the first rejection.
 
-    Raises `NoVerdict` if a judge fails.
+    `prompt` is what the generator was asked. Raises `NoVerdict` if a judge fails.
     """
     question = gates.extract_question(reply.text)
     judged = partial(Round, question=question, thinking=reply.thinking, tokens=reply.usage.completion)
     if reply.cut_off:
         return judged(rejection=StopReason.CUT_OFF, detail="the reply reached its token limit")
-    if failure := gates.check(question, earlier, domain):
+    if failure := gates.check(question, earlier, domain, [turn["content"] for turn in prompt]):
         return judged(rejection=failure[0], detail=failure[1])
 
     verdict = await judges.solvability(question)

@@ -8,13 +8,13 @@ import sys
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Container, Iterator, Sequence
+from functools import lru_cache, reduce
 from itertools import chain, groupby
 
 from codiq_rl.records import Domain, StopReason
 
-VERSION = 1
+VERSION = 2
 """Pinned with a run's settings: raise it when a gate's verdicts change."""
 
 
@@ -109,8 +109,13 @@ def extract_question(reply: str) -> str:
     return text
 
 
-def check(text: str, earlier: Sequence[str], domain: Domain) -> tuple[StopReason, str] | None:
-    """Why `text` can't follow the `earlier` questions of its chain, or None if it may go to the judges."""
+def check(
+    text: str, earlier: Sequence[str], domain: Domain, prompt: Sequence[str] = ()
+) -> tuple[StopReason, str] | None:
+    """Why `text` can't follow the `earlier` questions of its chain, or None if it may go to the judges.
+
+    `prompt` holds the turns that the generator was given.
+    """
     text, seed = _plain(text), _plain(earlier[0]) if earlier else ""
     if not _TOKEN.search(text):
         return StopReason.MALFORMED, "It is empty."
@@ -119,6 +124,8 @@ def check(text: str, earlier: Sequence[str], domain: Domain) -> tuple[StopReason
     for index, question in enumerate(earlier):
         if _copies(words, idle, _counted(question)):
             return StopReason.COPY, f"It repeats Q{index}, apart from numbers, a few words or filler."
+    if earlier and _borrows(list(chain.from_iterable(sentences)), words, earlier, prompt):
+        return StopReason.COPY, "Most of what it adds is taken from the prompt."
     if _loops(text):
         return StopReason.MALFORMED, "It repeats itself."
     # What the seed itself says is the user's wording, not the generator's trick.
@@ -162,6 +169,29 @@ def _copies(words: Counter[str], idle: list[tuple[str, ...]], old: Counter[str])
     new = words - old
     slight = kept >= 0.8 * old.total() and new.total() <= 0.15 * kept and not any(map(_SUBSTANCE.fullmatch, new))
     return slight or not new
+
+
+def _borrows(words: list[str], counted: Counter[str], earlier: Sequence[str], prompt: Sequence[str]) -> bool:
+    """Whether the prompt's own phrases, such as its examples', are over ten words and half of what is added."""
+    shown = _shown(frozenset(reduce(lambda text, old: text.replace(old, "\n"), earlier[::-1], turn) for turn in prompt))
+    found = [(start, phrase) for start, phrase in enumerate(_phrases(words)) if phrase in shown]
+    least = max(11, (counted - _counted(earlier[-1])).total() / 2)
+
+    def covered(own: Container[tuple[str, ...]]) -> int:
+        return len({start + i for start, phrase in found if phrase not in own for i in range(len(phrase))})
+
+    return covered(()) >= least and covered(set(_phrases(_words(_plain("\n".join(earlier)))))) >= least
+
+
+@lru_cache(16)
+def _shown(turns: frozenset[str]) -> frozenset[tuple[str, ...]]:
+    """The phrases of prose. With its numbers masked, one formula is much like another."""
+    phrases = (phrase for turn in turns for phrase in _phrases(_words(_plain(turn))))
+    return frozenset(phrase for phrase in phrases if sum(len(word) > 1 for word in phrase) >= 3)
+
+
+def _phrases(words: list[str]) -> Iterator[tuple[str, ...]]:
+    return zip(words, words[1:], words[2:], words[3:], strict=False)
 
 
 def _idle(sentence: tuple[str, ...]) -> bool:
