@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -24,11 +25,17 @@ SAME = 0.9
 """Two questions count as one if this share of their words match, in order."""
 STOCK, SHORTEST_STOCK = 0.7, 4
 """The same share for what two questions add to the ones before them, and the fewest words that count as a clause."""
+HABIT, FEWEST_HABITUAL = 0.1, 3
+"""A phrase is a habit if this share of the replies to other prompts, and this many, bring it in."""
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.lower())
 
 
 def _addition(score: Score) -> list[str]:
     """The words that a question adds to the one before it, or none if it is a rewrite or adds too few to tell."""
-    old, new = (re.findall(r"\w+", text.lower()) for text in (score.follows, score.text))
+    old, new = _words(score.follows), _words(score.text)
     added = [new[edit.dest_pos] for edit in Indel.editops(old, new) if edit.tag == "insert"]
     return added if 2 * (len(new) - len(added)) >= len(old) and len(added) >= SHORTEST_STOCK else []
 
@@ -37,6 +44,27 @@ def _alike(texts: list[list[str]], share: float) -> np.ndarray:
     alike = process.cdist(texts, texts, scorer=Indel.normalized_similarity, score_cutoff=share, workers=-1) > 0
     np.fill_diagonal(alike, False)
     return alike
+
+
+def _new_phrases(score: Score) -> set[tuple[str, ...]]:
+    """The runs of three words that a short edit brings in. Short words, as in "what is the", recur for good reasons,
+    and so does the boilerplate of a long question."""
+    old, new = (set(zip(w, w[1:], w[2:], strict=False)) for w in map(_words, (score.follows, score.text)))
+    added = new - old
+    return {phrase for phrase in added if len("".join(phrase)) >= 18} if len(added) <= 40 else set()
+
+
+def _habits(groups: list[list[Score]]) -> list[bool]:
+    phrases = [list(map(_new_phrases, group)) for group in groups]
+    counts = [Counter(phrase for found in group for phrase in found) for group in phrases]
+    everywhere, replies = Counter(phrase for own in counts for phrase in own.elements()), sum(map(len, groups))
+    return [
+        any(
+            everywhere[phrase] - own[phrase] >= max(FEWEST_HABITUAL, HABIT * (replies - len(group))) for phrase in found
+        )
+        for group, own in zip(phrases, counts, strict=True)
+        for found in group
+    ]
 
 
 class GeneratorScorer(Scorer):
@@ -74,19 +102,19 @@ class GeneratorScorer(Scorer):
 
     def compare(self, groups: list[list[Score]]) -> list[list[Score]]:
         """A question that repeats within its group loses part of its reward. One that is also given for another
-        prompt, or adds the same clause as one, loses all of it: otherwise one memorised hard question or requirement
-        would be the best reply to everything."""
+        prompt, adds the same clause as one, or adds a phrase that many do, loses all of it: otherwise one memorised
+        hard question or requirement would be the best reply to everything."""
         scores = [score for group in groups for score in group]
         if not scores:
             return groups
         same = _alike([score.text.lower().split() for score in scores], SAME)
-        additions = list(map(_addition, scores))
+        additions, habits = list(map(_addition, scores)), _habits(groups)
         stock = same | (_alike(additions, STOCK) & np.array(list(map(bool, additions))))
         owner = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
         adjusted: list[list[Score]] = [[] for _ in groups]
         for i, score in enumerate(scores):
             own = owner == owner[i]
-            elsewhere = bool(stock[i, ~own].any())
+            elsewhere = habits[i] or bool(stock[i, ~own].any())
             lost = 1.0 if elsewhere else self.weights.repeat_penalty * same[i, own].sum() / max(own.sum() - 1, 1)
             value = float(score.value - lost * (score.value - self.weights.invalid))
             parts = {"diversity": float(not same[i, :i].any()), "repeat_penalty": score.value - value}

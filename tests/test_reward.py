@@ -158,6 +158,16 @@ async def test_one_clause_for_every_prompt_earns_nothing(step):
     assert [[score.value > 0 for score in group] for group in result.scores] == [[False, True], [False, True]]
 
 
+@pytest.mark.parametrize(("elsewhere", "paid"), [(2, True), (3, False)])
+async def test_a_phrase_that_other_prompts_keep_getting_earns_nothing(step, elsewhere, paid):
+    endings = ["halve every odd total twice", "what sum is left on Friday", "round each rate down to a prime"]
+    others = [f"{OTHER} After removing {'duplicates' if n < elsewhere else 'a plug'}, {endings[n]}." for n in range(3)]
+    own = [f"{SEED} Count only even boxes after removing duplicates from both shelves.", HARDER, HARDER]
+    first, second = (await step([own, others], seeds=[SEED, OTHER])).scores
+    assert [score.value > 0 for score in first] == [paid, True, True]
+    assert all(score.value > 0 for score in second)  # A phrase that suits one prompt may recur in its group.
+
+
 async def test_a_clause_from_the_prompt_is_a_copy(step):
     clause = " Every item is then reduced by a tenth, and the rest is shared out equally."
     groups = [[SEED + clause, HARDER]]
