@@ -21,7 +21,7 @@ demo: setup
 
 learn: setup
 	$(RUN).mine_frontier run_dir=runs/learn limit=96 evolution.max_rounds=1
-	$(RUN).train run_dir=runs/learn verl.trainer.total_training_steps=40
+	$(RUN).train run_dir=runs/learn verl.trainer.total_training_steps=70
 
 student: setup
 	PYTHON=.venv/bin/python launch/student.sh $(DEMO) $(ARGS)

@@ -9,6 +9,7 @@ verifier:
 
 judges:
   solvability: auto  # The head's probe, unless you name another verifier.
+  threshold: 0.75  # At 0.5 the generator learns to write garbled questions that the probe only just passes.
   difficulty: value_network
   head: smol
   value:
