@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +27,8 @@ STOCK, SHORTEST_STOCK = 0.7, 4
 """The same share for what two questions add to the ones before them, and the fewest words that count as a clause."""
 HABIT, FEWEST_HABITUAL = 0.1, 3
 """A phrase is a habit if this share of the replies to other prompts, and this many, bring it in."""
+REMEMBERED = 1024
+"""Samples kept from earlier steps. In a step of a few prompts, a memorised question seldom meets itself."""
 
 
 def _words(text: str) -> list[str]:
@@ -40,8 +42,12 @@ def _addition(score: Score) -> list[str]:
     return added if 2 * (len(new) - len(added)) >= len(old) and len(added) >= SHORTEST_STOCK else []
 
 
+def _matches(texts: list[list[str]], others: list[list[str]], share: float) -> np.ndarray:
+    return process.cdist(texts, others, scorer=Indel.normalized_similarity, score_cutoff=share, workers=-1) > 0
+
+
 def _alike(texts: list[list[str]], share: float) -> np.ndarray:
-    alike = process.cdist(texts, texts, scorer=Indel.normalized_similarity, score_cutoff=share, workers=-1) > 0
+    alike = _matches(texts, texts, share)
     np.fill_diagonal(alike, False)
     return alike
 
@@ -72,6 +78,7 @@ class GeneratorScorer(Scorer):
         self.judges, self.weights = judges, weights
         self.runs_a_model = any(not (model.role.url or model.role.gpus) for model in judges.models.values())
         self._verdicts: LRUCache[str, asyncio.Task[Round]] = LRUCache(4096)
+        self._recent: deque[tuple[str, list[str]]] = deque(maxlen=REMEMBERED)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -100,6 +107,16 @@ class GeneratorScorer(Scorer):
             parts |= {"confidence": judged.confidence, "delta": delta}
         return Score(value, parts, judged.question, str(verdict), judged=judged.confidence is not None)
 
+    def _given_before(self, scores: list[Score], texts: list[list[str]]) -> list[bool]:
+        """Which questions were given for another prompt in a recent step. It then remembers these."""
+        recent = list(self._recent)
+        matches = _matches(texts, [words for _, words in recent], SAME)
+        self._recent.extend((score.follows, words) for score, words in zip(scores, texts, strict=True))
+        return [
+            any(recent[j][0] != score.follows for j in np.flatnonzero(row))
+            for score, row in zip(scores, matches, strict=True)
+        ]
+
     def compare(self, groups: list[list[Score]]) -> list[list[Score]]:
         """A question that repeats within its group loses part of its reward. One that is also given for another
         prompt, adds the same clause as one, or adds a phrase that many do, loses all of it: otherwise one memorised
@@ -107,14 +124,15 @@ class GeneratorScorer(Scorer):
         scores = [score for group in groups for score in group]
         if not scores:
             return groups
-        same = _alike([score.text.lower().split() for score in scores], SAME)
+        texts = [score.text.lower().split() for score in scores]
+        same, given = _alike(texts, SAME), self._given_before(scores, texts)
         additions, habits = list(map(_addition, scores)), _habits(groups)
         stock = same | (_alike(additions, STOCK) & np.array(list(map(bool, additions))))
         owner = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
         adjusted: list[list[Score]] = [[] for _ in groups]
         for i, score in enumerate(scores):
             own = owner == owner[i]
-            elsewhere = habits[i] or bool(stock[i, ~own].any())
+            elsewhere = given[i] or habits[i] or bool(stock[i, ~own].any())
             lost = 1.0 if elsewhere else self.weights.repeat_penalty * same[i, own].sum() / max(own.sum() - 1, 1)
             value = float(score.value - lost * (score.value - self.weights.invalid))
             parts = {"diversity": float(not same[i, :i].any()), "repeat_penalty": score.value - value}

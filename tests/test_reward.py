@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
 import reward
+from codiq_rl.config import Reward
 from codiq_rl.config.loading import load_config
 from codiq_rl.errors import CodiqError
 from codiq_rl.judges import Judges
@@ -18,6 +19,7 @@ from codiq_rl.llm.tokens import ChatFormat
 from codiq_rl.roles import open_models
 from codiq_rl.training.rollouts import Rollouts
 from reward.generator import GeneratorScorer
+from reward.scoring import Score
 from tests.scripted import Fault, ScriptedServer, prompt_of
 from tests.scripted_judge import judge
 
@@ -212,3 +214,15 @@ async def test_512_samples_are_judged_at_once_while_a_rollout_still_runs(step):
 async def test_a_long_prompt_is_an_error_and_never_cut(step):
     with pytest.raises(CodiqError, match="max_prompt_length is 3"):
         await step([[HARDER, OTHER]], prompt_length=3)
+
+
+def test_a_question_given_for_another_prompt_in_an_earlier_step_earns_nothing():
+    scorer = GeneratorScorer(SimpleNamespace(models={}), Reward())
+
+    def paid(text, follows):
+        ((score,),) = scorer.compare([[Score(0.9, {}, text, "harder", follows=follows)]])
+        return score.value > 0
+
+    assert paid(HARDER, SEED) and paid(HARDER, SEED)  # The same prompt comes again in each epoch.
+    assert not paid(HARDER.replace("3", "30"), OTHER)
+    assert paid(OTHER + " Both pipes then run at half speed after noon.", OTHER)
