@@ -118,7 +118,8 @@ def test_training_leaves_no_process_and_logs_each_step_once(tmp_path):
         server.requests.clear()
         moment = rng.randrange(200, 250)
         for condition in (lambda: len(server.requests) > moment, (folder / "checkpoints" / "global_step_6").exists):
-            assert ended(process.pid for process in kill_when(condition, arguments))
+            # Workers go at once, but two of Ray's agents can take a minute to give up.
+            assert ended((process.pid for process in kill_when(condition, arguments)), patience=120)
         assert "steps 5 to 8" in run(*arguments)  # The second kill came while step 6 was being saved.
     assert [json.loads(line)["step"] for line in (folder / "metrics.jsonl").read_text().splitlines()] == [*range(1, 9)]
     assert (folder / "generator" / "model.safetensors").exists()

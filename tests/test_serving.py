@@ -84,8 +84,8 @@ def model(tmp_path):
     return tmp_path / "model"
 
 
-def ended(pids):
-    deadline = time.monotonic() + 30
+def ended(pids, patience=30):
+    deadline = time.monotonic() + patience
     for pid in pids:
         while time.monotonic() < deadline:
             try:
