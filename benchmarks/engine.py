@@ -72,12 +72,15 @@ def read_and_write(batcher, prompts, steps):
 def speeds(model, prompts, steps, turns, environment):
     os.environ.update(environment)
     tune_cpu()
-    from codiq_rl.llm.local import LocalEngine
+    from codiq_rl.llm.local import drafts
+    from codiq_rl.llm.local.batcher import Batcher
+    from codiq_rl.llm.local.network import Network
 
+    drafts.LONGEST_DRAFT = 0  # So that each step writes one token a row, whichever the weights.
     batchers, results = {}, {}
-    for name, quantize in {"int8": "int8", "exact": "none"}.items():
+    for name in ("int8", "exact"):
         began = time.perf_counter()
-        batchers[name] = asyncio.run(LocalEngine(Role(model=model, device="cpu", quantize=quantize)).batcher())
+        batchers[name] = Batcher(Network(model, "cpu", "auto", int8=name == "int8"), BATCH, cache_bytes=1.5e9)
         results[name] = {"load_seconds": round(time.perf_counter() - began, 1)}
         read_and_write(batchers[name], [prompt[:2] for prompt in prompts], steps=1)
     timings = [{name: read_and_write(each, prompts, steps) for name, each in batchers.items()} for _ in range(turns)]

@@ -64,12 +64,12 @@ async def measure(config, models, seeds, folder):
         **share("harder_by_second", [opinion.harder for opinion in opinions.values()]),
         **share("harder_by_both", [opinion.harder and harder(found[id]) for id, opinion in opinions.items()]),
         **estimate("rounds", fmean, [len(chain.rounds) for chain in chains]),
-        **estimate("harder_rounds", fmean, [sum(r.delta > 0 for r in chain.rounds) for chain in chains]),
+        **estimate("harder_rounds", fmean, [chain.harder_rounds for chain in chains]),
     }
 
 
 def harder(chain):
-    return bool(chain.rounds) and chain.rounds[0].delta > 0
+    return bool(chain.rounds) and chain.rounds[0].is_harder
 
 
 async def main(config):

@@ -97,6 +97,10 @@ class Round(Record):
     """What a solver must be shown after the question to meet `gold`."""
     student: PassRate | None = None
 
+    @property
+    def is_harder(self) -> bool:
+        return (self.delta or 0) > 0
+
 
 class Chain(Record):
     format: Literal[1, 2] = 2
@@ -123,6 +127,19 @@ class Chain(Record):
     def questions(self) -> list[str]:
         """Q0, the seed, and then each accepted question."""
         return [self.seed.question, *(accepted.question for accepted in self.rounds)]
+
+    @property
+    def harder_rounds(self) -> int:
+        return sum(accepted.is_harder for accepted in self.rounds)
+
+    @property
+    def reached_band(self) -> bool:
+        return self.stop_reason == StopReason.IN_BAND and bool(self.rounds)
+
+    @property
+    def succeeded(self) -> bool:
+        """It reached its band or, if it had none, made its seed harder."""
+        return self.reached_band if self.band else self.harder_rounds > 0
 
 
 def chain_id(seed: Seed, number: int) -> str:

@@ -22,7 +22,7 @@ from codiq_rl.config import Config
 from codiq_rl.config.loading import load_config
 from codiq_rl.config.student import student_folder
 from codiq_rl.errors import CodiqError
-from codiq_rl.records import Chain, Seed, StopReason
+from codiq_rl.records import Chain, Seed
 from data_prep import seed_file
 from data_prep.seeds import prepare_seeds
 
@@ -132,18 +132,14 @@ class SelfPlay:
             rows.append(
                 (
                     str(iteration or "untrained"),
-                    f"{sum(map(_succeeded, chains)):,} of {len(chains):,}",
+                    f"{sum(chain.succeeded for chain in chains):,} of {len(chains):,}",
                     f"{fmean(rates):.0%}" if rates else "",
-                    f"{sum(map(_succeeded, corpus)):,}" if iteration else "",
+                    f"{sum(chain.succeeded for chain in corpus):,}" if iteration else "",
                     spending.describe([entry for entry in spent if entry.stage.startswith(f"{folder.name}/")]),
                 )
             )
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def _succeeded(chain: Chain) -> bool:
-    return chain.stop_reason == StopReason.IN_BAND if chain.band else any(each.delta for each in chain.rounds)
 
 
 def main(config: SelfPlayConfig) -> None:

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import random
 import subprocess
 import sys
 from collections import Counter
@@ -15,7 +16,7 @@ from codiq_rl.config import Role
 from codiq_rl.errors import CodiqError, ContextOverflow
 from codiq_rl.llm import Model, weights
 from codiq_rl.llm.hardware import has_int8_kernels
-from codiq_rl.llm.local import LocalEngine, int8, network
+from codiq_rl.llm.local import LocalEngine, drafts, int8, network
 from codiq_rl.llm.local.batcher import Batcher, Generation
 from codiq_rl.llm.local.network import ARCHITECTURES, Network
 from codiq_rl.llm.local.prefix_cache import PrefixCache
@@ -74,6 +75,41 @@ def test_any_mix_of_arrivals_gives_each_request_its_own_greedy_output(pair, requ
     for generation in generations:
         assert len(generation.tokens) == generation.max_tokens
         assert_matches(reference, generation)
+
+
+@pytest.mark.parametrize("temperature", [0, 0.02, 1])
+def test_drafts_save_steps_and_change_no_token(pair, temperature, monkeypatch):
+    def write():
+        batcher, steps = Batcher(pair[0], 4, 1e8), 0
+        asked = [([5, 6, 7] * n, 60 + n, random.Random(n)) for n in (3, 3, 4, 9)]
+        generations = [Generation(prompt, length, temperature, top_k=2, rng=rng) for prompt, length, rng in asked]
+        batcher.waiting += generations
+        while batcher.waiting or batcher.running:
+            batcher.step()
+            steps += 1
+        return generations, steps
+
+    drafted, fewer = write()
+    monkeypatch.setattr(drafts, "LONGEST_DRAFT", 0)
+    plain, steps = write()
+    assert fewer < steps
+    for one, other in zip(drafted, plain, strict=True):
+        assert one.tokens == other.tokens
+        assert one.log_probs == pytest.approx(other.log_probs, abs=1e-3)
+
+
+def test_a_reply_ends_at_an_end_token_in_the_middle_of_a_draft(pair):
+    batcher = Batcher(pair[0], 1, 1e8)
+
+    def write(**ending):
+        batcher.waiting.append(generation := Generation([5, 6, 7], 30, 1.0, rng=random.Random(0), **ending))
+        while not batcher.step():
+            pass
+        return generation.tokens
+
+    whole = [write() for _ in range(4)][-1]
+    for end in whole[1:12]:
+        assert write(end_tokens=[end]) == whole[: whole.index(end) + 1]
 
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=9), max_size=25), st.integers(1, 30))

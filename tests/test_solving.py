@@ -207,3 +207,10 @@ async def test_a_question_gets_no_label_if_one_reply_misses_a_fact_that_the_othe
     async with solving({SEED: boxed(15, "unknown", 15, 15, 15, 15)}) as made:
         label = await made.label(Seed(id="1", question=SEED, domain="math", source=""))
     assert (label.gold, label.status(made.config.curriculum)) == (None, "ill_posed")
+
+
+async def test_a_verified_answer_is_lost_if_a_reply_for_its_label_misses_a_fact():
+    async with solving({HARDER: boxed(45, 45, "unknown", 45, 45, 45, 45)}) as made:
+        verified = await made.round(HARDER)
+        label = await made.label(Seed(id="1", question=SEED, domain="math", source=""), verified)
+    assert verified.gold and (label.gold, label.status(made.config.curriculum)) == (None, "ill_posed")

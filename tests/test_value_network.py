@@ -13,6 +13,7 @@ from codiq_rl import calibrate, train_value_network
 from codiq_rl.analysis import calibration
 from codiq_rl.config.loading import load_config
 from codiq_rl.errors import CodiqError
+from codiq_rl.jobs import Job, current_job
 from codiq_rl.judges import Judges, fitting, value
 from codiq_rl.records import Seed
 from codiq_rl.roles import open_models
@@ -88,10 +89,11 @@ def test_the_probe_finds_a_lost_premise_in_the_same_reading(fitted, tiny_model):
 
     async def use(judges):
         whole, cut = "A cat has 83 hats. What is the sum?", "What is the sum?"
+        current_job.set(job := Job("both"))
         verdicts = [(await judges.solvability(question)).solvable for question in (whole, cut)]
-        read = judges.models["value"].usage.prompt
+        read = job.usage["value"].prompt
         await judges.delta([cut], whole)
-        assert list(judges.models) == ["value"] and 0 < read == judges.models["value"].usage.prompt
+        assert list(judges.models) == ["value"] and 0 < read == job.usage["value"].prompt
         return verdicts
 
     models = [f"verifier.model={tiny_model}", f"judges.value.model={tiny_model}"]

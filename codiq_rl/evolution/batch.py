@@ -36,11 +36,10 @@ class ChainSummary:
     def add(self, chain: Chain) -> None:
         self.stops[chain.stop_reason] += 1
         self.rounds += len(chain.rounds)
-        self.harder += _harder(chain)
+        self.harder += chain.harder_rounds
         for role, usage in chain.usage.items():
             self.usage[role] += usage
-        if self.best is None or (_harder(chain), len(chain.rounds)) > (_harder(self.best), len(self.best.rounds)):
-            self.best = chain
+        self.best = max(self.best or chain, chain, key=lambda each: (each.harder_rounds, len(each.rounds)))
 
     @property
     def tokens(self) -> int:
@@ -64,10 +63,6 @@ class ChainSummary:
             f"{self.rounds - self.harder:,} tied), {self.rounds / max(chains, 1):.2f} rounds a chain\n"
             f"  stop reasons: {', '.join(f'{reason} {count:,}' for reason, count in self.stops.most_common())}"
         )
-
-
-def _harder(chain: Chain) -> int:
-    return sum(bool(accepted.delta) for accepted in chain.rounds)
 
 
 def show(chain: Chain) -> str:

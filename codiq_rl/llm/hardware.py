@@ -13,11 +13,20 @@ CPU_TUNING = {
 }
 KEEP_MEMORY = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36)}
 """Has a new process reuse freed tensors' memory, which glibc would otherwise return and then fault in again."""
+_KEEP_SOME_MEMORY = {
+    "MALLOC_ARENA_MAX": (-8, 1),
+    "MALLOC_MMAP_THRESHOLD_": (-3, 2**25),
+    "MALLOC_TRIM_THRESHOLD_": (-1, 2**28),
+}
+"""The same for a step's activations in this process: each variable's number for `mallopt`, and its value."""
 
 
 def tune_cpu() -> None:
     """Takes effect only before torch is imported. What the user has set stays."""
     os.environ.update(CPU_TUNING | dict(os.environ))
+    for variable, setting in _KEEP_SOME_MEMORY.items():
+        if variable not in os.environ and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+            mallopt(*setting)
 
 
 def release_memory() -> None:

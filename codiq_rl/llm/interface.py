@@ -88,7 +88,7 @@ class Model:
 
     def __init__(self, name: str, role: Role, engine: Engine) -> None:
         self.name, self.role, self.engine = name, role, engine
-        self.usage, self.ledger = Usage(), current_ledger.get()
+        self.ledger = current_ledger.get()
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -142,7 +142,6 @@ class Model:
 
     def count(self, usage: Usage) -> None:
         """For what a job took, in this attempt or an earlier one."""
-        self.usage += usage
         if job := current_job.get():
             job.usage[self.name] += usage
 

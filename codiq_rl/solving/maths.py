@@ -41,6 +41,11 @@ def _answer(reply: Reply) -> str | None:
     return UNKNOWN if answer and UNKNOWN in answer.lower() else answer
 
 
+def misses_a_fact(replies: Sequence[Reply]) -> bool:
+    """Solvers seldom say so of a sound question, and often assume what one lacks. So one such reply decides."""
+    return UNKNOWN in map(_answer, replies)
+
+
 def _gold(answer: str) -> MathGold:
     """Solvers round though they are told not to. With three digits or more, few other values round the same way."""
     decimal = _DECIMAL.search(answer)
@@ -58,7 +63,7 @@ class MathsQuestion:
 
     async def tally(self, replies: Sequence[Reply]) -> Solution:
         solution, answers = Solution.of(self.prompt, replies), list(map(_answer, replies))
-        if UNKNOWN in answers:  # Solvers seldom say so of a sound question, and often assume what one lacks.
+        if misses_a_fact(replies):
             return solution.model_copy(update={"votes": answers.count(UNKNOWN)}).without_gold("ill_posed")
         answered = len(answers) - answers.count(None)
         if not answered or answered < solution.finished / 2:

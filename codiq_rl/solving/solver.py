@@ -6,7 +6,7 @@ from codiq_rl.grading.gold import MATH_INSTRUCTION, Gold, MathGold, program_inst
 from codiq_rl.grading.grader import Grader
 from codiq_rl.jobs import gather
 from codiq_rl.llm import Model, Reply
-from codiq_rl.records import Domain
+from codiq_rl.records import Domain, Votes
 from codiq_rl.solving import maths, programming
 from codiq_rl.solving.maths import MathsQuestion
 from codiq_rl.solving.programming import TEST_REQUEST, Interface, ProgrammingTask
@@ -53,9 +53,25 @@ class Solver:
         self, question: str, interface: str, gold: Gold, numbers: range, *, as_student: bool = False
     ) -> Solution:
         """How often the replies with these numbers reach a known gold. A student is asked as it is in training."""
-        prompt = "\n\n".join(filter(None, [question, interface, gold.instruction]))
-        hint = maths.CAUTION if isinstance(gold, MathGold) else programming.BRIEFLY
-        replies = await self._ask(prompt if as_student else f"{prompt} {hint}", numbers)
+        prompt = _prompt(question, interface, gold)
+        replies = await self._ask(prompt if as_student else _with_hint(prompt, gold), numbers)
+        return await self._graded(prompt, interface, gold, replies)
+
+    async def confirm(self, question: str, interface: str, gold: Gold, votes: Votes, lead: int, most: int) -> Solution:
+        """Goes on with an earlier vote. That left no worked reply, so at least one more is drawn."""
+        prompt = _prompt(question, interface, gold)
+        replies: list[Reply] = []
+        wanted = 1
+        while wanted:
+            drawn = votes.samples + len(replies)
+            replies += await self._ask(_with_hint(prompt, gold), range(drawn, drawn + wanted))
+            solution = (await self._graded(prompt, interface, gold, replies)).plus(votes)
+            if isinstance(gold, MathGold) and maths.misses_a_fact(replies):
+                return solution.without_gold("ill_posed")
+            wanted = solution.further_samples(lead, most)
+        return solution
+
+    async def _graded(self, prompt: str, interface: str, gold: Gold, replies: list[Reply]) -> Solution:
         finished = [reply for reply in replies if not reply.cut_off]
         grades = await gather(self.grader.grade(reply.text, gold) for reply in finished)
         voters = [reply for reply, right in zip(finished, grades, strict=True) if right]
@@ -66,3 +82,11 @@ class Solver:
         messages = [{"role": "user", "content": request}]
         seeds = (int(digest(self.seed, request, number), 16) % 2**31 for number in numbers)
         return await gather(self.model.chat(messages, seed=seed) for seed in seeds)
+
+
+def _prompt(question: str, interface: str, gold: Gold) -> str:
+    return "\n\n".join(filter(None, [question, interface, gold.instruction]))
+
+
+def _with_hint(prompt: str, gold: Gold) -> str:
+    return f"{prompt} {maths.CAUTION if isinstance(gold, MathGold) else programming.BRIEFLY}"

@@ -3,10 +3,9 @@
 from typing import Literal
 
 from codiq_rl.config.student import Curriculum
-from codiq_rl.grading.gold import CasesGold, Gold, parse_gold
+from codiq_rl.grading.gold import CasesGold, parse_gold
 from codiq_rl.grading.grader import Grader
 from codiq_rl.llm import Model
-from codiq_rl.records import Votes
 from codiq_rl.solving import Flaw, Solution, Solver
 from data_prep.curriculum.cleaning import Question
 
@@ -58,18 +57,9 @@ class Labeller:
         if gold and given:
             solution = await self.solver.attempt(question.question, question.interface, gold, range(self.lead))
         elif gold and votes and votes.solver == self.solver.model.engine.identity:
-            solution = await self._confirm(question, gold, votes)
+            solution = await self.solver.confirm(
+                question.question, question.interface, gold, votes, self.lead, self.samples
+            )
         else:
             solution = await self.solver.solve(question.question, question.domain, self.lead, self.samples)
         return Label(format=2, question=question, given=given, **dict(solution))
-
-    async def _confirm(self, question: Question, gold: Gold, votes: Votes) -> Solution:
-        """Goes on with the judges' vote. They left no worked reply, so at least one more is drawn."""
-        wanted, trace = 1, None
-        while wanted:
-            numbers = range(votes.samples, votes.samples + wanted)
-            solution = (await self.solver.attempt(question.question, question.interface, gold, numbers)).plus(votes)
-            votes = solution.counts(votes.solver)
-            trace = trace or solution.trace
-            wanted = solution.further_samples(self.lead, self.samples)
-        return solution.model_copy(update={"trace": trace})

@@ -12,22 +12,10 @@ from codiq_rl.jobs import settings_file
 from codiq_rl.records import Band, Chain, Round, Seed, StopReason, Usage
 
 
-def is_harder(accepted: Round) -> bool:
-    return (accepted.delta or 0) > 0
-
-
-def harder_rounds(chain: Chain) -> int:
-    return sum(map(is_harder, chain.rounds))
-
-
-def reached_band(chain: Chain) -> bool:
-    return chain.stop_reason == StopReason.IN_BAND and bool(chain.rounds)
-
-
 def outcomes(chain: Chain) -> list[str]:
     """Of each accepted round."""
-    found = ["harder" if is_harder(accepted) else "tie" for accepted in chain.rounds]
-    if reached_band(chain):
+    found = ["harder" if accepted.is_harder else "tie" for accepted in chain.rounds]
+    if chain.reached_band:
         found[-1] = StopReason.IN_BAND
     return found
 
@@ -57,7 +45,7 @@ class RoundStatistics:
         return self.outcomes["harder"] + self.outcomes["tie"]
 
     def add(self, accepted: Round) -> None:
-        self.outcomes["harder" if is_harder(accepted) else "tie"] += 1
+        self.outcomes["harder" if accepted.is_harder else "tie"] += 1
         self.delta.add(accepted.delta)
         self.confidence.add(accepted.confidence)
         self.tokens.add(accepted.tokens)
@@ -91,17 +79,17 @@ class ChainFile:
     def _add(self, chain: Chain) -> None:
         self.stops[chain.stop_reason] += 1
         self.band = chain.band or self.band
-        self.in_band += reached_band(chain)
+        self.in_band += chain.reached_band
         self.retries += len(chain.retried)
         for role, usage in chain.usage.items():
             self.usage[role] += usage
         for number, accepted in enumerate(chain.rounds, 1):
             self.rounds[number].add(accepted)
-            self.answered += is_harder(accepted) and accepted.gold is not None
+            self.answered += accepted.is_harder and accepted.gold is not None
         if chain.rejected:
             self.rounds[len(chain.rounds) + 1].outcomes[chain.stop_reason] += 1
         if chain.number == 0:  # Further chains would favour the run that grew more of them.
-            self.succeeded[chain.seed.id] = reached_band(chain) if chain.band else harder_rounds(chain) > 0
+            self.succeeded[chain.seed.id] = chain.succeeded
             self.seed_rate.add(chain.seed_rate.value if chain.seed_rate else None)
 
     @property
@@ -141,7 +129,7 @@ class Sample:
         indices = [index for turn in turns for _, index in filter(None, turn)]
         chosen = set(indices[:size])
         self.chains = [chain for index, chain in enumerate(file) if index in chosen]
-        self.chains.sort(key=lambda chain: (reached_band(chain), harder_rounds(chain)), reverse=True)
+        self.chains.sort(key=lambda chain: (chain.reached_band, chain.harder_rounds), reverse=True)
 
 
 def searched_text(chain: Chain) -> str:

@@ -1,4 +1,4 @@
-"""Attention for one step of the engine: prompts being read, and sequences that each write one token."""
+"""Attention for one step of the engine: prompts being read, and sequences that each write a token or a few."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -53,13 +53,14 @@ class Decode:
         self._rows = empty[:, :, None][:, :, :0]  # [layers, 2, rows, heads, tokens, width]
 
     def __len__(self) -> int:
-        return len(self.lengths)
+        """The tokens of this step."""
+        return len(self._real)
 
     def add(self, sequences: list[tuple[list[int], Tensor]]) -> None:
         if not self.lengths:
             self.prefix, self._shared = sequences[0]
         keep = min(common_length(self.prefix, tokens) for tokens, _ in sequences)
-        released, first = self._shared[..., keep:, :], len(self)
+        released, first = self._shared[..., keep:, :], len(self.lengths)
         self.prefix, self._shared = self.prefix[:keep], self._shared[..., :keep, :].contiguous()
         lengths = [n + released.shape[-2] for n in self.lengths] + [len(tokens) - keep for tokens, _ in sequences]
         if released.numel() or len(lengths) > self._rows.shape[2] or max(lengths) > self._rows.shape[-2]:
@@ -73,7 +74,7 @@ class Decode:
         cache = torch.cat([self._shared, self._rows[:, :, row, :, : self.lengths[row]]], dim=-2)
         self.lengths[row] = self.lengths[-1]
         self.lengths.pop()
-        self._rows[:, :, row] = self._rows[:, :, len(self)]
+        self._rows[:, :, row] = self._rows[:, :, len(self.lengths)]
         if not self.lengths:
             self._rows, self._shared = self._rows[:, :, :0].clone(), self._shared[..., :0, :].clone()
         return cache
@@ -82,40 +83,53 @@ class Decode:
         """Moves the rows to a buffer of another size, each with `lead` put before it."""
         layers, _, heads, shift, width = lead.shape
         resized = lead.new_zeros(layers, 2, rows, heads, (longest // _STRIDE + 1) * _STRIDE, width)
-        if used := len(self):
+        if used := len(self.lengths):
             length = max(self.lengths)
             resized[:, :, :used, :, :shift] = lead[:, :, None]
             resized[:, :, :used, :, shift : shift + length] = self._rows[:, :, :used, :, :length]
         self._rows = resized
 
-    def advance(self) -> None:
-        """Makes room for one more token in each row."""
-        longest = max(self.lengths)
-        if not longest < self._rows.shape[-2] <= longest + 3 * _STRIDE:
-            self._resize(self._rows.shape[2], longest, self._shared[..., :0, :])
-        device = self._rows.device
+    def advance(self, counts: list[int]) -> None:
+        """Makes room for so many more tokens in each row. For attention, each row's are padded to the most."""
+        lengths = [length + count for length, count in zip(self.lengths, counts, strict=True)]
+        if not max(lengths) <= self._rows.shape[-2] <= max(lengths) + 3 * _STRIDE:
+            self._resize(self._rows.shape[2], max(lengths), self._shared[..., :0, :])
         heads, room = self._rows.shape[3:5]
-        lengths = torch.tensor(self.lengths, device=device)[:, None]
-        self._slots = (torch.arange(len(self) * heads, device=device).view(-1, heads) * room + lengths).flatten()
-        unused = torch.arange(room, device=device) > lengths
-        self._mask = torch.where(unused, -torch.inf, 0.0).to(self._rows.dtype)[:, None, None]
-        self.lengths = [length + 1 for length in self.lengths]
+        with self._rows.device:
+            offsets = torch.arange(max(counts))
+            is_real = offsets < torch.tensor(counts)[:, None]
+            places = torch.tensor(self.lengths)[:, None] + offsets  # [rows, offsets]
+            starts = torch.arange(len(counts) * heads).view(-1, 1, heads) * room
+            self._slots = (starts + places[..., None])[is_real].flatten()
+            self._padded = is_real.flatten().cumsum(0) - 1
+            self._real = is_real.flatten().nonzero()[:, 0]
+            unseen = torch.arange(room) > places[..., None]
+            self._mask = torch.where(unseen, -torch.inf, 0.0).to(self._rows.dtype)[:, None, :, None]
+        self.lengths = lengths
+
+    def retract(self, row: int, count: int) -> None:
+        self.lengths[row] -= count
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        (heads, rows, width), split = key.shape, len(self.prefix)
+        (heads, _, width), split = key.shape, len(self.prefix)
+        rows, _, offsets, _, room = self._mask.shape
         keys, values = self._rows[layer, :, :rows]
         shared_keys, shared_values = self._shared[layer]
         for stored, new in ((keys, key), (values, value)):
             stored.view(-1, width).index_copy_(0, self._slots, new.transpose(0, 1).reshape(-1, width))
-        # Query heads that use the same keys become rows of one product.
-        by_row = query.transpose(0, 1).reshape(rows, heads, -1, width)
+        # A row's tokens, and query heads that use the same keys, become rows of one product.
+        padded = query.transpose(0, 1).index_select(0, self._padded).view(rows, offsets, heads, -1, width)
+        by_row = padded.transpose(1, 2).reshape(rows, heads, -1, width)
         by_head = by_row.transpose(0, 1).reshape(heads, -1, width)
         group = by_row.shape[2]
         on_shared = (by_head @ shared_keys.mT).view(heads, rows, group, split).transpose(0, 1)
-        weights = torch.cat([on_shared, by_row @ keys.mT + self._mask], dim=-1).softmax(-1)
+        on_rows = (by_row @ keys.mT).view(rows, heads, offsets, -1, room).add_(self._mask).flatten(2, 3)
+        weights = torch.cat([on_shared, on_rows], dim=-1).softmax(-1)
         from_shared = weights[..., :split].transpose(0, 1).reshape(heads, rows * group, split) @ shared_values
         from_rows = weights[..., split:].contiguous() @ values
-        return (from_rows + from_shared.view(heads, rows, group, width).transpose(0, 1)).reshape(rows, -1, width)
+        result = from_rows.add_(from_shared.view(heads, rows, group, width).transpose(0, 1))
+        by_token = result.view(rows, heads, offsets, -1).transpose(1, 2).reshape(rows * offsets, -1, width)
+        return by_token.index_select(0, self._real)
 
 
 class Packed:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from codiq_rl.llm.local.attention import Decode, Packed, Prefill
+from codiq_rl.llm.local.drafts import ORDERS, Drafter, Followers
 from codiq_rl.llm.local.network import Network
 from codiq_rl.llm.local.prefix_cache import PrefixCache
 from codiq_rl.prefixes import common_length
@@ -35,6 +36,12 @@ class Generation:
     tokens: list[int] = field(default_factory=list)
     log_probs: list[float] = field(default_factory=list)
     abandoned: bool = False
+    followers: Followers = field(default_factory=Followers)
+
+    @property
+    def recent(self) -> list[int]:
+        """As many of its last tokens as a guess at the next depends on."""
+        return (self.prompt[-ORDERS[0] :] + self.tokens[-ORDERS[0] :])[-ORDERS[0] :]
 
     @property
     def finished(self) -> bool:
@@ -84,6 +91,7 @@ class Batcher:
         self.network, self.max_rows = network, max_rows
         self.capacity = int(cache_bytes / 2 / network.bytes_per_token)
         self.tokens_read = 0
+        self.drafter = Drafter()
         self.unread: deque[States] = deque()
         self.reset()
 
@@ -128,23 +136,30 @@ class Batcher:
 
     @torch.inference_mode()
     def step(self) -> list[Generation]:
-        """Gives each running and each newly admitted request its next token, and returns those that ended."""
+        """Gives each running and each newly admitted request a token or more, and returns those that ended."""
         admitted = self._admit()
         active = [*self.running, *admitted]
         if not active:
             return []
-        tokens = [g.tokens[-1] for g in self.running]
-        positions = [len(g.prompt) + len(g.tokens) - 1 for g in self.running]
+        drafts = [self._draft(g) for g in self.running]
+        tokens, positions = [], []
+        for g, draft in zip(self.running, drafts, strict=True):
+            last = len(g.prompt) + len(g.tokens) - 1
+            tokens += [g.tokens[-1], *draft]
+            positions += range(last, last + len(draft) + 1)
+        predictors = list(range(len(tokens)))
         for g, reading in admitted.items():
             tokens += g.prompt[reading.known :]
             positions += range(reading.known, len(g.prompt))
+            predictors.append(len(tokens) - 1)
+            if g.max_tokens > 1:
+                g.followers = self.drafter.followers(g.prompt)
         parts: list[Prefill | Decode] = [*admitted.values()]
         if self.running:
-            self._writing.advance()
+            self._writing.advance([len(draft) + 1 for draft in drafts])
             parts.insert(0, self._writing)
         states = deque(self.network.states(tokens, positions, Packed(parts)), maxlen=1).pop()
-        ends = accumulate([1] * len(self.running) + [len(reading) for reading in admitted.values()])
-        _sample(self.network.logits(states[[end - 1 for end in ends]]), active)
+        self._write(self.network.logits(states[predictors]), active, drafts + [[] for _ in admitted])
 
         for row, g in reversed(list(enumerate(self.running))):
             if g.finished:
@@ -157,6 +172,27 @@ class Batcher:
             self._writing.add([(g.prompt, admitted[g].cache) for g in joining])
             self.running += joining
         return [g for g in active if g not in self.running]
+
+    def _draft(self, g: Generation) -> list[int]:
+        draft = self.drafter.draft(g.followers, g.recent, len(self.running))
+        return draft[: g.max_tokens - len(g.tokens) - 1]
+
+    def _write(self, logits: Tensor, active: list[Generation], drafts: list[list[int]]) -> None:
+        """Samples each request's tokens up to the first that its draft did not foresee, and takes back the rest."""
+        starts = list(accumulate((len(draft) + 1 for draft in drafts), initial=0))
+        rows, offset = list(range(len(active))), 0
+        while rows:
+            before = [active[row].recent for row in rows]
+            _sample(logits[[starts[row] + offset for row in rows]], [active[row] for row in rows])
+            going_on = []
+            for row, recent in zip(rows, before, strict=True):
+                g, unchecked = active[row], drafts[row][offset:]
+                self.drafter.learn(g.followers, recent, g.tokens[-1])
+                if unchecked and unchecked[0] == g.tokens[-1] and not g.finished:
+                    going_on.append(row)
+                elif unchecked:
+                    self._writing.retract(row, len(unchecked))
+            rows, offset = going_on, offset + 1
 
     def states(self, wanted: States) -> list[Tensor]:
         """Reads `wanted`, which is or was `unread`, along with as many other texts as fit the same forward pass."""
