@@ -42,7 +42,7 @@ def solver(scripts=None, plans=None):
 
     def answer(body):
         prompt = prompt_of(body)
-        question = prompt.split("\n\n")[0]
+        question = body["messages"][-1]["content"].split("\n\n")[0]
         if TEST_REQUEST in prompt:
             return plans[question]
         replies = (scripts or {}).get(question, boxed(7))

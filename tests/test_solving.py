@@ -46,7 +46,7 @@ class Solving:
         prompt = prompt_of(body)
         if prompt.startswith(prompts.INSTRUCTIONS):
             return judge(solvable=lambda question: 0.1 if "ghost" in question else 0.9)(body)
-        question = prompt.split("\n\n")[0]
+        question = body["messages"][-1]["content"].split("\n\n")[0]
         if TEST_REQUEST in prompt:
             return self.plans[question]
         self.asked[question] += 1

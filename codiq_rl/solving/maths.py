@@ -54,12 +54,10 @@ def _gold(answer: str) -> MathGold:
 
 
 class MathsQuestion:
-    def __init__(self, question: str, grader: Grader) -> None:
+    def __init__(self, question: str, grader: Grader, brief: bool) -> None:
         self.question, self.grader = question, grader
         self.prompt = f"{question}\n\n{MATH_INSTRUCTION}"
-
-    def request(self, brief: bool) -> str:
-        return f"{self.question}\n\n{BRIEFLY}" if brief else f"{self.prompt} {CAUTION}"
+        self.request = f"{question}\n\n{BRIEFLY}" if brief else f"{self.prompt} {CAUTION}"
 
     async def tally(self, replies: Sequence[Reply]) -> Solution:
         solution, answers = Solution.of(self.prompt, replies), list(map(_answer, replies))

@@ -9,27 +9,40 @@ from codiq_rl.grading.gold import CasesGold, program_instruction
 from codiq_rl.grading.grader import Grader
 from codiq_rl.grading.programs import extract_program, same_output
 from codiq_rl.jobs import gather
-from codiq_rl.llm import Reply
+from codiq_rl.llm import Message, Reply
 from codiq_rl.records import Record
 from codiq_rl.solving.solution import Solution
 
-TEST_REQUEST = '''Plan how to test a Python function that solves the task above. Reply with one Python code block.
-Start it with the function's signature, under the name that the task uses if it has one, and a docstring that says
-what goes in and what is returned, with no hint of the method. Then call the function 10 times with different valid
-inputs, typical and extreme. Write each argument as a literal. For an unrelated task, the block would begin:
-
-```python
+TEST_REQUEST = (
+    "Do not solve this task. Give only the signature of a Python function for it, under the task's name if it has one, "
+    "a one-line docstring with no hint of the method, and 8 calls with different valid literals, typical and extreme."
+)
+PLAN_EXAMPLE: list[Message] = [
+    {"role": "user", "content": f"Count the words of a text that have some least length.\n\n{TEST_REQUEST}"},
+    {
+        "role": "assistant",
+        "content": '''```python
 def count_words(text: str, shortest: int) -> int:
     """Returns how many words of text have at least `shortest` letters."""
 
 count_words("one two three", 4)
+count_words("a bb ccc dddd", 2)
+count_words("to be or not to be", 3)
+count_words("same same same", 4)
+count_words("  wide   gaps ", 1)
+count_words("short", 9)
+count_words("x", 1)
 count_words("", 1)
-```'''
+```''',
+    },
+]
+"""Told the form and not shown it, a small solver explains and solves the task until it runs out of tokens."""
 MOST_TESTS = 20
 """Each costs a process for every reply of the student's, and a solver may list calls without end."""
 LEAST_AGREED = 0.75
 """Programs that agree on a smaller share of the inputs that they answer have read the task in different ways."""
 BRIEFLY = "Reply with the code alone, without comments, examples or explanation."
+"""It is the explanations around a program that run into the token limit."""
 _BAD_SOURCE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError, OverflowError)
 
 
@@ -77,11 +90,8 @@ class ProgrammingTask:
     def __init__(self, question: str, interface: Interface, grader: Grader) -> None:
         self.interface, self.grader = interface, grader
         self.prompt = f"{question}\n\n{interface.text}\n\n{program_instruction(interface.function)}"
+        self.request = f"{self.prompt} {BRIEFLY}"
         self._results: dict[str, list[str | None]] = {}
-
-    def request(self, brief: bool) -> str:
-        """Always brief: it is the explanations around a program that run into the token limit."""
-        return f"{self.prompt} {BRIEFLY}"
 
     async def tally(self, replies: Sequence[Reply]) -> Solution:
         solution = Solution.of(self.prompt, replies, self.interface.text)

@@ -1,15 +1,16 @@
 """Draws a model's replies to a question, and has them compared."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from codiq_rl.grading.gold import MATH_INSTRUCTION, Gold, MathGold, program_instruction
 from codiq_rl.grading.grader import Grader
 from codiq_rl.jobs import gather
-from codiq_rl.llm import Model, Reply
+from codiq_rl.llm import Message, Model, Reply
 from codiq_rl.records import Domain, Votes
 from codiq_rl.solving import maths, programming
 from codiq_rl.solving.maths import MathsQuestion
-from codiq_rl.solving.programming import TEST_REQUEST, Interface, ProgrammingTask
+from codiq_rl.solving.programming import PLAN_EXAMPLE, TEST_REQUEST, Interface, ProgrammingTask
 from codiq_rl.solving.solution import Solution
 from codiq_rl.storage import digest
 
@@ -22,7 +23,7 @@ class Solver:
     @property
     def settings(self) -> dict[str, Any]:
         """All that the solutions depend on."""
-        requests = [TEST_REQUEST, MATH_INSTRUCTION, maths.CAUTION, program_instruction("f"), programming.BRIEFLY]
+        requests = [PLAN_EXAMPLE, MATH_INSTRUCTION, maths.CAUTION, program_instruction("f"), programming.BRIEFLY]
         if self.brief:
             requests.append(maths.BRIEFLY)
         models = {"solver": self.model.settings, "grader": self.grader.settings}
@@ -32,9 +33,9 @@ class Solver:
         """Draws replies until one answer leads all the others together by `lead`, or can't within `most` replies."""
         task: MathsQuestion | ProgrammingTask
         if domain == "math":
-            task = MathsQuestion(question, self.grader)
+            task = MathsQuestion(question, self.grader, self.brief)
         else:
-            [plan] = await self._ask(f"{question}\n\n{TEST_REQUEST}", range(1))
+            [plan] = await self._ask(f"{question}\n\n{TEST_REQUEST}", range(1), after=PLAN_EXAMPLE)
             interface = Interface.of_plan(plan)
             if interface is None:  # One reply is kept as a reference, should a model be asked to grade against it.
                 solution = Solution.of(question, await self._ask(question, range(1)))
@@ -44,7 +45,7 @@ class Solver:
         replies: list[Reply] = []
         wanted = min(lead, most)
         while wanted:
-            replies += await self._ask(task.request(self.brief), range(len(replies), len(replies) + wanted))
+            replies += await self._ask(task.request, range(len(replies), len(replies) + wanted))
             solution = await task.tally(replies)
             wanted = solution.further_samples(lead, most)
         return solution
@@ -77,9 +78,9 @@ class Solver:
         voters = [reply for reply, right in zip(finished, grades, strict=True) if right]
         return Solution.of(prompt, replies, interface).with_gold(gold, voters)
 
-    async def _ask(self, request: str, numbers: range) -> list[Reply]:
+    async def _ask(self, request: str, numbers: range, after: Sequence[Message] = ()) -> list[Reply]:
         """A sample's seed follows from its number, so that a resumed run draws the same."""
-        messages = [{"role": "user", "content": request}]
+        messages = [*after, {"role": "user", "content": request}]
         seeds = (int(digest(self.seed, request, number), 16) % 2**31 for number in numbers)
         return await gather(self.model.chat(messages, seed=seed) for seed in seeds)
 

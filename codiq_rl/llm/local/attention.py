@@ -50,7 +50,7 @@ class Decode:
         self.prefix: list[int] = []
         self.lengths: list[int] = []
         self._shared = empty  # [layers, 2, heads, tokens, width]
-        self._rows = empty[:, :, None][:, :, :0]  # [layers, 2, rows, heads, tokens, width]
+        self._rows = [layer[:, None][:, :0] for layer in empty]  # [2, rows, heads, tokens, width] each
 
     def __len__(self) -> int:
         """The tokens of this step."""
@@ -63,39 +63,45 @@ class Decode:
         released, first = self._shared[..., keep:, :], len(self.lengths)
         self.prefix, self._shared = self.prefix[:keep], self._shared[..., :keep, :].contiguous()
         lengths = [n + released.shape[-2] for n in self.lengths] + [len(tokens) - keep for tokens, _ in sequences]
-        if released.numel() or len(lengths) > self._rows.shape[2] or max(lengths) > self._rows.shape[-2]:
+        _, rows, _, room, _ = self._rows[0].shape
+        if released.numel() or len(lengths) > rows or max(lengths) > room:
             self._resize(len(lengths), max(lengths), released)
         self.lengths = lengths
         for row, (_, cache) in enumerate(sequences, first):
-            self._rows[:, :, row, :, : lengths[row]] = cache[..., keep:, :]
+            for stored, new in zip(self._rows, cache[..., keep:, :], strict=True):
+                stored[:, row, :, : lengths[row]] = new
 
     def remove(self, row: int) -> Tensor:
         """Takes a sequence out, and moves the last one into its row."""
-        cache = torch.cat([self._shared, self._rows[:, :, row, :, : self.lengths[row]]], dim=-2)
-        self.lengths[row] = self.lengths[-1]
+        own = torch.stack([stored[:, row, :, : self.lengths[row]] for stored in self._rows])
+        cache = torch.cat([self._shared, own], dim=-2)
+        length = self.lengths[row] = self.lengths[-1]
         self.lengths.pop()
-        self._rows[:, :, row] = self._rows[:, :, len(self.lengths)]
+        for stored in self._rows:
+            stored[:, row, :, :length] = stored[:, len(self.lengths), :, :length]
         if not self.lengths:
-            self._rows, self._shared = self._rows[:, :, :0].clone(), self._shared[..., :0, :].clone()
+            self._shared = self._shared[..., :0, :].clone()
+            self._resize(0, 0, self._shared)
         return cache
 
     def _resize(self, rows: int, longest: int, lead: Tensor) -> None:
-        """Moves the rows to a buffer of another size, each with `lead` put before it."""
-        layers, _, heads, shift, width = lead.shape
-        resized = lead.new_zeros(layers, 2, rows, heads, (longest // _STRIDE + 1) * _STRIDE, width)
-        if used := len(self.lengths):
-            length = max(self.lengths)
-            resized[:, :, :used, :, :shift] = lead[:, :, None]
-            resized[:, :, :used, :, shift : shift + length] = self._rows[:, :, :used, :, :length]
-        self._rows = resized
+        """Moves the rows to buffers of another size, with `lead` before each. One layer at a time is held twice."""
+        _, _, heads, shift, width = lead.shape
+        used, length = len(self.lengths), max(self.lengths, default=0)
+        for layer, stored in enumerate(self._rows):
+            resized = lead.new_zeros(2, rows, heads, (longest // _STRIDE + 1) * _STRIDE, width)
+            if used:
+                resized[:, :used, :, :shift] = lead[layer, :, None]
+                resized[:, :used, :, shift : shift + length] = stored[:, :used, :, :length]
+            self._rows[layer] = resized
 
     def advance(self, counts: list[int]) -> None:
         """Makes room for so many more tokens in each row. For attention, each row's are padded to the most."""
         lengths = [length + count for length, count in zip(self.lengths, counts, strict=True)]
-        if not max(lengths) <= self._rows.shape[-2] <= max(lengths) + 3 * _STRIDE:
-            self._resize(self._rows.shape[2], max(lengths), self._shared[..., :0, :])
-        heads, room = self._rows.shape[3:5]
-        with self._rows.device:
+        if not max(lengths) <= self._rows[0].shape[-2] <= max(lengths) + 3 * _STRIDE:
+            self._resize(len(lengths), max(lengths), self._shared[..., :0, :])
+        _, _, heads, room, _ = self._rows[0].shape
+        with self._shared.device:
             offsets = torch.arange(max(counts))
             is_real = offsets < torch.tensor(counts)[:, None]
             places = torch.tensor(self.lengths)[:, None] + offsets  # [rows, offsets]
@@ -104,7 +110,7 @@ class Decode:
             self._padded = is_real.flatten().cumsum(0) - 1
             self._real = is_real.flatten().nonzero()[:, 0]
             unseen = torch.arange(room) > places[..., None]
-            self._mask = torch.where(unseen, -torch.inf, 0.0).to(self._rows.dtype)[:, None, :, None]
+            self._mask = torch.where(unseen, -torch.inf, 0.0).to(self._shared.dtype)[:, None, :, None]
         self.lengths = lengths
 
     def retract(self, row: int, count: int) -> None:
@@ -113,7 +119,7 @@ class Decode:
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         (heads, _, width), split = key.shape, len(self.prefix)
         rows, _, offsets, _, room = self._mask.shape
-        keys, values = self._rows[layer, :, :rows]
+        keys, values = self._rows[layer][:, :rows]
         shared_keys, shared_values = self._shared[layer]
         for stored, new in ((keys, key), (values, value)):
             stored.view(-1, width).index_copy_(0, self._slots, new.transpose(0, 1).reshape(-1, width))
