@@ -16,6 +16,7 @@ from codiq_rl.evolution.batch import ChainStart
 from codiq_rl.evolution.chain import Evolver
 from codiq_rl.grading.gold import parse_gold
 from codiq_rl.jobs import current_job, run_jobs
+from codiq_rl.judges import Judges
 from codiq_rl.records import Chain, PassRate, Record
 from codiq_rl.roles import open_models
 from codiq_rl.solving import Solver
@@ -49,8 +50,8 @@ async def fresh_rates(config, judges, questions):
     return [fresh.rate.value for fresh in rates]
 
 
-async def filtered_afterwards(config, models, judges):
-    plain, summary = await Evolver.create(config.with_keys({"target.band": None}), models), CorpusSummary(config)
+async def filtered_afterwards(config, plain, judges):
+    summary = CorpusSummary(config)
 
     async def evolve(start):
         chain, rounds = await plain.evolve(*start), []
@@ -84,13 +85,14 @@ async def main(config):
     for chain in storage.read_records(config.run_dir / "corpus" / "chains.jsonl", Chain):
         steered.add(chain)
         questions += steered.latest
-    async with open_models(config, *Evolver.roles(config)) as models:
-        judges = (await Evolver.create(config, models)).judges
-        try:
-            rates = await fresh_rates(config, judges, questions)
-            plain = await filtered_afterwards(config, models, judges)
-        finally:
-            await judges.close()
+    unsteered = config.with_keys({"target.band": None})
+    async with (
+        open_models(config, *Evolver.roles(config)) as models,
+        Judges(config, models) as judges,
+        Judges(unsteered, models) as plain_judges,
+    ):
+        rates = await fresh_rates(config, judges, questions)
+        plain = await filtered_afterwards(config, Evolver(unsteered, models["generator"], plain_judges), judges)
     low, high = config.target.band
     figures = {
         "band": config.target.band,

@@ -34,8 +34,9 @@ class Opinion(Record):
 
 
 async def measure(config, models, seeds, folder):
-    evolver = await Evolver.create(config, models)
-    await evolve_all(evolver, seeds, folder / "chains.jsonl")
+    async with Judges(config, models) as judges:
+        evolver = Evolver(config, models["generator"], judges)
+        await evolve_all(evolver, seeds, folder / "chains.jsonl")
     found = {chain.id: chain for chain in storage.read_records(folder / "chains.jsonl", Chain)}
     chains, opinions = [found[seed.id] for seed in seeds], {}
     second = Judges(config.model_copy(update={"judges": config.judges.model_copy(update=SECOND)}), models)

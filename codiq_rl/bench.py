@@ -6,33 +6,26 @@ python -m codiq_rl.bench 'seeds=[gsm8k,mbpp]' 'bench.prompts=[strategies,direct]
 python -m codiq_rl.bench 'bench.generators=[]' 'bench.sets=[runs/default/corpus/chains.jsonl,aime.jsonl]'
 """
 
-import heapq
 import logging
-import math
 from collections import Counter
-from contextlib import AsyncExitStack
-from itertools import islice, product
-from pathlib import Path
-from typing import get_args
+from itertools import product
 
 from pydantic import Field, PositiveInt
 
 from codiq_rl import cli, storage
+from codiq_rl.analysis.bench_draws import draw_seeds, draw_set
 from codiq_rl.analysis.bench_table import BenchResults, Entry, add_table, chain_columns, set_columns, within
 from codiq_rl.analysis.difficulty_rank import rank
 from codiq_rl.config import Config
 from codiq_rl.config.section import OneOrMany, Section
 from codiq_rl.errors import CodiqError
-from codiq_rl.evolution.batch import CurrentChains, describe_files, evolve_all
+from codiq_rl.evolution.batch import CurrentChains, evolve_all
 from codiq_rl.evolution.chain import Evolver
 from codiq_rl.evolution.prompts import Prompt
 from codiq_rl.judges import Judges
 from codiq_rl.planning.placement import place
-from codiq_rl.records import Chain, Domain, Seed
+from codiq_rl.records import Chain, Seed
 from codiq_rl.roles import open_models
-from data_prep.frontier import mined_seeds
-from data_prep.seeds import current_seeds, load_seeds
-from data_prep.tables import expand, read_rows
 
 log = logging.getLogger(__name__)
 
@@ -52,38 +45,6 @@ class Bench(Section):
 
 class BenchConfig(Config):
     bench: Bench = Bench()
-
-
-def draw_seeds(config: Config) -> list[Seed]:
-    """The seeds with the lowest ids in each domain. An id is a hash of the text, so the files' order plays no part."""
-    mined, pool = mined_seeds(config.run_dir / "frontier"), current_seeds(config) or []
-    if not config.seeds and all(seed.source == "builtin" for seed in pool):  # The run may have taken only a few.
-        pool = load_seeds(["builtin"], domain=config.domain)
-    pool = sorted((seed for seed in pool if seed.id not in mined), key=lambda seed: seed.id)
-    if not pool:
-        raise CodiqError(
-            f"{config.run_dir} has mined every seed, so the generator may have trained on it. Name others in seeds=."
-        )
-    wanted = math.ceil((config.limit or 200) / 2)
-    seeds = [seed for domain in get_args(Domain) for seed in [s for s in pool if s.domain == domain][:wanted]]
-    if len(seeds) < 2 * wanted:
-        log.warning("Only %d seeds can be drawn, not %d of each domain. Name more in seeds=.", len(seeds), wanted)
-    return seeds[: config.limit]
-
-
-def draw_set(name: str, config: BenchConfig) -> list[str]:
-    """By the same rule. A chains file gives each chain's last accepted question."""
-    if name.endswith(".jsonl") and any(row.find("stop_reason") for row in islice(read_rows(name), 1)):
-        paths = [Path(path) for path in expand(name)]
-        for note in describe_files(paths):
-            log.warning("%s: %s", name, note)
-        chains = (chain for path in paths for chain in storage.read_records(path, Chain))
-        questions = (chain.questions[-1] for chain in chains if chain.rounds)
-    else:
-        questions = (seed.question for seed in load_seeds([name], question_key=config.question_key))
-    if not (drawn := heapq.nsmallest(config.bench.set_size, questions, key=storage.digest)):
-        raise CodiqError(f"{name} holds no accepted question to rank.")
-    return drawn
 
 
 def generators(config: BenchConfig) -> dict[str, Config]:
@@ -124,20 +85,18 @@ async def main(config: BenchConfig) -> None:
         Prompt.load(prompt)  # A mistyped name should fail before the hours of generation.
     seeds = draw_seeds(config) if contenders else []
     sets = {"the seeds": [seed.question for seed in seeds]} if seeds else {}
-    sets |= {name: draw_set(name, config) for name in config.bench.sets}
+    sets |= {name: draw_set(name, config.bench.set_size, config.question_key) for name in config.bench.sets}
     if not contenders and len(sets) < 2:
         raise CodiqError("Ranks are relative: name a generator in bench.generators, or two sets in bench.sets.")
     if config.dry_run:
         sizes = {name: len(questions) for name, questions in sets.items()}
-        return cli.print_plan(config, "verifier", "judges", generators=list(contenders), prompts=prompts, sets=sizes)
+        cli.print_plan(config, "verifier", "judges", generators=list(contenders), prompts=prompts, sets=sizes)
+        return
 
     folder = config.run_dir / "bench"
     runs: dict[tuple[str, str, int | None], list[Chain]] = {}
     with storage.locked(folder):
-        async with open_models(config, *Judges.roles(config, every=True)) as models, AsyncExitStack() as stack:
-            judges = Judges(config, models)
-            stack.push_async_callback(judges.close)
-            await judges.start()
+        async with open_models(config, *Judges.roles(config, every=True)) as models, Judges(config, models) as judges:
             for name, settings in contenders.items():
                 chains = await evolve(settings, prompts, seeds, judges)
                 for prompt, budget in product(prompts, [*sorted(config.bench.budgets), config.evolution.token_budget]):
@@ -160,12 +119,8 @@ async def main(config: BenchConfig) -> None:
             comparison=storage.digest(judges.settings, sets, list(runs), questions),
         )
         add_table(folder / "results.json", results)
-    return print(_aligned(results.table()), f"Brackets are 95% intervals. Saved in {folder}/results.json.", sep="\n")
-
-
-def _aligned(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    print(cli.aligned(results.table()))
+    print(f"Brackets are 95% intervals. Saved in {folder}/results.json.")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import logging
 import signal
 import sys
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -79,6 +79,11 @@ def print_plan(config: Config, *sections: str, stage: str | None = None, **more:
     plan = {name: values[name] for name in ("recipe", "run_dir", *sections)} | more
     print(yaml.safe_dump(plan, sort_keys=False, allow_unicode=True, width=120), end="")
     print("Dry run: the settings are valid. Nothing was loaded or written.")
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def changes_verl(config: Config) -> bool:

@@ -13,6 +13,7 @@ from codiq_rl.config import Config
 from codiq_rl.errors import CodiqError
 from codiq_rl.evolution.batch import ChainSummary, CurrentChains, evolve_all, show, sum_up_closed
 from codiq_rl.evolution.chain import Evolver
+from codiq_rl.judges import Judges
 from codiq_rl.records import Seed
 from codiq_rl.roles import open_models
 from data_prep.corpus import CorpusSummary, write_questions
@@ -22,12 +23,8 @@ log = logging.getLogger(__name__)
 
 
 async def _evolve(config: Config, seeds: list[Seed], path: Path, summary: ChainSummary) -> None:
-    async with open_models(config, *Evolver.roles(config)) as models:
-        evolver = await Evolver.create(config, models)
-        try:
-            await evolve_all(evolver, seeds, path, summary)
-        finally:
-            await evolver.judges.close()
+    async with open_models(config, *Evolver.roles(config)) as models, Judges(config, models) as judges:
+        await evolve_all(Evolver(config, models["generator"], judges), seeds, path, summary)
 
 
 async def _reach_target(config: Config, seeds: list[Seed], path: Path) -> CorpusSummary:

@@ -50,14 +50,9 @@ async def _mine(config: Config, path: Path) -> CurrentChains:
     if jobs.is_closed(path):
         summary = sum_up_closed(chains, config, f"To train on its chains as they are, add frontier.chains={path}.")
     else:
-        async with open_models(config, *Evolver.roles(config)) as models:
-            judges = Judges(config, models)
-            try:
-                await judges.start()
-                await audit(config, judges, seeds)
-                summary = await evolve_all(Evolver(config, models["generator"], judges), seeds, path)
-            finally:
-                await judges.close()
+        async with open_models(config, *Evolver.roles(config)) as models, Judges(config, models) as judges:
+            await audit(config, judges, seeds)
+            summary = await evolve_all(Evolver(config, models["generator"], judges), seeds, path)
     print(f"{path}: {summary}")
     return chains
 

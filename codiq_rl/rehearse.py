@@ -19,6 +19,7 @@ from typing import Any
 from pydantic import Field
 
 from codiq_rl import build_curriculum, cli, evaluate, generate_corpus, mine_frontier, roles, storage, train
+from codiq_rl.analysis.evaluations import show
 from codiq_rl.config import Config
 from codiq_rl.config.grading import Evaluation
 from codiq_rl.llm import Model
@@ -156,7 +157,7 @@ async def _evaluate(config: Config) -> None:
     trained = config.run_dir / "student-seeds"
     model = str(trained) if trained.is_dir() else config.role("student").model
     options = Evaluation(model=model, baseline="none", sets=[str(rows)], samples=1, answer_key="reward_model")
-    print(evaluate.show(await evaluate.evaluate(config.with_keys({"question_key": []}), options)))
+    print(show(await evaluate.evaluate(config.with_keys({"question_key": []}), options)))
 
 
 def main(config: RehearseConfig) -> None:

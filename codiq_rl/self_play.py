@@ -138,8 +138,7 @@ class SelfPlay:
                     spending.describe([entry for entry in spent if entry.stage.startswith(f"{folder.name}/")]),
                 )
             )
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return cli.aligned(rows)
 
 
 def main(config: SelfPlayConfig) -> None:

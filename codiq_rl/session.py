@@ -9,6 +9,7 @@ from codiq_rl.config.loading import load_config
 from codiq_rl.errors import CodiqError
 from codiq_rl.evolution.chain import Evolver
 from codiq_rl.jobs import Job, current_job, gather
+from codiq_rl.judges import Judges
 from codiq_rl.llm import Reply
 from codiq_rl.llm.hardware import tune_cpu
 from codiq_rl.records import Chain, Domain, Seed
@@ -36,9 +37,8 @@ class Session:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._portal, models = stack.enter_context(open_models_in_thread(self.config, *Evolver.roles(self.config)))
-            self._evolver = self._portal.call(Evolver.create, self.config, models)
-            self.judges = self._evolver.judges
-            stack.callback(self._portal.call, self.judges.close)
+            self.judges = stack.enter_context(self._portal.wrap_async_context_manager(Judges(self.config, models)))
+            self._evolver = Evolver(self.config, models["generator"], self.judges)
             self._scorer = GeneratorScorer(self.judges, self.config.reward)
             self._open = stack.pop_all()
         return self

@@ -47,15 +47,13 @@ def train_generator(config: Config) -> None:
         log.warning(remark)
     grpo.validate(config, verl)
     # The trainer keeps the main thread, which Ctrl-C reaches.
-    with open_models_in_thread(config, *roles) as (portal, models):
-        judges = Judges(config, models)
-        portal.call(judges.start)
-        try:
-            portal.call(audit, config, judges, current_seeds(config) or [])
-            scorer = GeneratorScorer(judges, config.reward)
-            return grpo.run_grpo(config, verl, config.generator, scorer, portal, logs=config.run_dir, output=output)
-        finally:
-            portal.call(judges.close)
+    with (
+        open_models_in_thread(config, *roles) as (portal, models),
+        portal.wrap_async_context_manager(Judges(config, models)) as judges,
+    ):
+        portal.call(audit, config, judges, current_seeds(config) or [])
+        scorer = GeneratorScorer(judges, config.reward)
+        return grpo.run_grpo(config, verl, config.generator, scorer, portal, logs=config.run_dir, output=output)
 
 
 def main(config: Config) -> None:

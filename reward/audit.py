@@ -109,8 +109,7 @@ async def audit(config: Config, judges: Judges, seeds: Sequence[Seed]) -> None:
             "would learn the trick. Try judges.solve=harder or a stronger verifier. judges.audit=false goes on anyway."
         )
     print(report)
-    with storage.replacing(judges.audit_folder / "audit.txt") as draft:
-        draft.write_text(report + "\n", encoding="utf-8")
+    storage.write_text(judges.audit_folder / "audit.txt", report)
     thresholds.save(judges.audit_folder)
 
 

@@ -2,16 +2,21 @@
 
 import asyncio
 import json
+import os
 import re
 import runpy
 import shlex
 import shutil
 import subprocess
+import sys
+import tomllib
 
 import pytest
 
-from codiq_rl import cli
+from codiq_rl import cli, session
 from codiq_rl.config.loading import load_config
+from tests.scripted import ScriptedServer
+from tests.scripted_judge import judge
 from tests.toy import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,13 +26,26 @@ def blocks(language):
     return [code for page in PAGES for code in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)]
 
 
-def commands():
-    """Each call of the product in a shell block, as the shell expands it."""
+def calls(script):
+    """The arguments that a shell script gives to Python, as the shell expands them."""
+    preamble = ["set -f", 'python() { printf "%q " "$@"; echo; }', "export -f python", "make() { :; }"]
+    return subprocess.check_output(["bash", "-c", "\n".join([*preamble, script])], text=True, cwd=ROOT).splitlines()
+
+
+def shell_calls(pattern):
     for block in blocks("sh"):
         lines = block.replace("\\\n", " ").splitlines()
-        kept = [line for line in lines if re.match(r"\w+=\(|python -m codiq_rl\.", line)]
-        script = "\n".join(["set -f", 'python() { printf "%q " "${@:2}"; echo; }', *kept])
-        yield from subprocess.check_output(["bash", "-c", script], text=True).splitlines()
+        yield from calls("\n".join(line for line in lines if re.search(rf"^\w+=\(|{pattern}", line)))
+
+
+def commands():
+    """Each call of the product in a shell block, and in the make targets and launch scripts that the docs name."""
+    found = list(shell_calls(r"^python -m codiq_rl\."))
+    targets = ["make", "--silent", "--dry-run", "--assume-old=setup", "RUN=python -m codiq_rl", "demo", "learn"]
+    found += calls(subprocess.check_output(targets, text=True, cwd=ROOT))
+    for page in PAGES:
+        found += calls("\n".join(re.findall(r"`(launch/(?:node|student)\.sh [^`]*)`", page.read_text())))
+    return list(dict.fromkeys(call.removeprefix("-m ") for call in found if call.startswith("-m ")))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -51,7 +69,34 @@ def test_the_filter_keeps_short_answers():
     assert [names["keep"]({"domain": "math", "answer": answer}) for answer in ("7", "7" * 30)] == [True, False]
 
 
-@pytest.mark.parametrize("command", list(commands()))
+def test_the_session_example_runs(tmp_path, monkeypatch, capsys):
+    question = "A shelf holds 4 books and 2 vases. In how many orders can they stand?"
+    with ScriptedServer(lambda body: question) as writer, ScriptedServer(judge()) as judges:
+        served = [f"generator.url={writer.url}", f"verifier.url={judges.url}", "judges.difficulty=llm"]
+        monkeypatch.setattr(session, "load_config", lambda arguments: load_config([*arguments, *served]))
+        monkeypatch.chdir(tmp_path)
+        exec(next(code for code in blocks("python") if "with Session" in code), {})
+    assert capsys.readouterr().out.splitlines()[-1] == "['harder', 'easier']"
+
+
+def test_the_gpu_installation_has_the_projects_versions():
+    pinned = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["gpu"]
+    named = re.findall(r"[\w-]+==[\d.]+", "".join(block for block in blocks("sh") if "pip install" in block))
+    assert named and set(named) <= set(pinned)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", list(shell_calls("python benchmarks/")))
+def test_a_benchmark_takes_the_options_that_the_docs_give(command):
+    """test_benchmarks.py runs each of them at a tiny size."""
+    script, *arguments = shlex.split(command)
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    usage = subprocess.check_output([sys.executable, script, "--help", "all"], text=True, cwd=ROOT, env=environment)
+    options = {word.partition("=")[0] for word in arguments if word.startswith("--") or "=" in word}
+    assert options <= set(usage.replace("[", " ").replace("]", " ").split())
+
+
+@pytest.mark.parametrize("command", commands())
 @pytest.mark.filterwarnings("ignore:.*found in sys.modules")
 def test_a_command_passes_its_dry_run(command, tmp_path, monkeypatch, capsys):
     """Named sets of seeds are replaced by the built-in ones, and the user's files by a few sums."""

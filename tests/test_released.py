@@ -140,4 +140,4 @@ def test_bench_reads_its_chains(folder):
     mined = {json.loads(line)["id"] for line in (folder / "seeds.jsonl").open()}
     drawn = {seed.id for seed in bench.draw_seeds(config)}
     assert drawn and not drawn & mined
-    assert len(bench.draw_set(str(folder / "corpus" / "chains.jsonl"), config)) == 13
+    assert len(bench.draw_set(str(folder / "corpus" / "chains.jsonl"), 100, [])) == 13

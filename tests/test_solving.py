@@ -68,12 +68,11 @@ async def solving(scripts, *arguments, plans=None):
     with ScriptedServer(made.answer) as server:
         fixed = [f"verifier.url={server.url}", "verifier.retries=0", "judges.difficulty=llm", "judges.solve=all"]
         made.config = load_config([*fixed, "judges.lead=2", "judges.samples=4", *arguments])
-        async with open_models(made.config, *Judges.roles(made.config)) as models:
-            made.judges = Judges(made.config, models)
-            try:
-                yield made
-            finally:
-                await made.judges.close()
+        async with (
+            open_models(made.config, *Judges.roles(made.config)) as models,
+            Judges(made.config, models) as made.judges,
+        ):
+            yield made
 
 
 @pytest.mark.parametrize(

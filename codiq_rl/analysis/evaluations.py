@@ -65,3 +65,30 @@ def add_results(path: Path, new: EvaluationResults) -> None:
         if apart:
             earlier.append(old.model_copy(update={"sets": apart}))
     storage.write_text(path, new.model_copy(update={"sets": sets, "earlier": earlier}).model_dump_json(indent=2))
+
+
+def show(results: EvaluationResults) -> str:
+    k = results.samples
+    lines = [f"model: {results.model}"]
+    if results.baseline:
+        lines.append(f"baseline: {results.baseline}")
+    cut_off = 0.0
+    for name, result in results.sets.items():
+        lines.append(f"\n{name}")
+        for who, score in (("model", result.model), ("baseline", result.baseline)):
+            if score:
+                cut_off = max(cut_off, score.cut_off)
+                unscored = f", {score.unscored} more without a verdict" if score.unscored else ""
+                lines.append(
+                    f"  {who:<10} avg@{k} {score.avg}  pass@{k} {score.pass_at[k]}  cut off {score.cut_off:.0%}  "
+                    f"{score.problems} problems{unscored}"
+                )
+        if paired := result.comparison:
+            lines.append(
+                f"  difference avg@{k} {paired.difference}  p = {paired.p_value:.2g}  "
+                f"better on {paired.better}, worse on {paired.worse}"
+            )
+    lines.append("\nIn brackets: 95% intervals.")
+    if cut_off > 0.1:
+        lines.append("Responses that are cut off count as wrong. A larger student.max_tokens gives them room.")
+    return "\n".join(lines)

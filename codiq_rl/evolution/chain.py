@@ -3,7 +3,6 @@
 A band departs from it: a round that is rejected or overshoots is tried again, and the chain stops in the band.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 from codiq_rl.config import Config
@@ -23,13 +22,6 @@ class Evolver:
         self.band, self.retries = config.target.band, config.target.retries if config.target.band else 0
         self.prompt = Prompt.load(config.evolution.prompt)
         self.generator, self.judges = generator, judges
-
-    @classmethod
-    async def create(cls, config: Config, models: Mapping[str, Model]) -> "Evolver":
-        """From the open models of `Evolver.roles(config)`."""
-        judges = Judges(config, models)
-        await judges.start()
-        return cls(config, models["generator"], judges)
 
     @staticmethod
     def roles(config: Config) -> tuple[str, ...]:

@@ -129,7 +129,11 @@ class Judges:
         self._audited = audited
         self._assemble()
 
-    async def close(self) -> None:
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
         """Ends the processes that compare the solver's answers."""
         if self.solving:
             await self.solving.solver.grader.__aexit__()
