@@ -125,6 +125,11 @@ class GeneratorScorer(Scorer):
         lost = self.weights.repeat_penalty * max(borrowed, in_group)
         return max(floor, score.value - lost * (score.value - floor))
 
+    async def release_memory(self) -> None:
+        for engine in {model.engine for model in self.judges.models.values()}:
+            if release := getattr(engine, "release_memory", None):  # Only an engine in this process has any.
+                await release()
+
     def save(self, checkpoint: Path) -> None:
         samples = (Remembered(prompt=prompt, phrases=list(phrases)) for prompt, phrases in self._recent)
         storage.write_records(checkpoint / MEMORY_FILE, samples)

@@ -44,6 +44,9 @@ class Scorer(ABC):
         """
         return groups
 
+    async def release_memory(self) -> None:  # noqa: B027
+        """Gives back what its models can spare until the next step."""
+
     def save(self, checkpoint: Path) -> None:  # noqa: B027
         """Writes what it remembers of earlier steps into a checkpoint's folder."""
 

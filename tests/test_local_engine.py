@@ -56,11 +56,11 @@ prompts = st.lists(st.sampled_from([[5] * 40, [6, 7] * 6, [8], [9, 5]]), min_siz
 @given(
     requests=st.lists(st.tuples(prompts, st.integers(1, 45), st.integers(0, 12)), min_size=1, max_size=7),
     rows=st.integers(1, 6),
-    capacity=st.sampled_from([4, 150, 5000]),
+    capacity=st.sampled_from([4, 200, 5000]),
 )
 def test_any_mix_of_arrivals_gives_each_request_its_own_greedy_output(pair, requests, rows, capacity):
     net, reference = pair
-    batcher = Batcher(net, rows, 2 * capacity * net.bytes_per_token)
+    batcher = Batcher(net, rows, capacity * net.bytes_per_token)
     generations, ended = [], []
     for prompt, length, steps_until_next in requests:
         earlier = ended[-1].prompt + ended[-1].tokens if ended and length % 2 else []

@@ -74,7 +74,7 @@ class Role(Section):
     """In process on a CPU with AVX2: 8-bit weights, which are quicker and smaller. auto takes them for a dense model of
     over a billion parameters, unless `dtype` is set or it is the student. Training's rollouts never use them."""
     cache_gb: float = Field(1.0, gt=0)
-    """In process: memory for attention keys and values, half for running requests and half for reusable prefixes."""
+    """In process: memory for attention keys and values, which running requests and reusable prefixes share."""
 
     @property
     def place(self) -> tuple[str | int | None, ...]:

@@ -6,7 +6,7 @@ from cachetools import LRUCache
 
 from codiq_rl.grading.gold import CasesGold, Gold, MathGold, parse_gold
 from codiq_rl.grading.programs import extract_program, same_output
-from codiq_rl.jobs import Shared
+from codiq_rl.jobs import Shared, gather
 from codiq_rl.records import Domain, Round, Seed, StopReason
 from codiq_rl.solving import Solution, Solver
 
@@ -44,7 +44,11 @@ class SolvingJudge:
 
     async def review(self, previous: str, candidate: Round, domain: Domain) -> Round:
         """The round with its votes, and with its verified answer or a rejection."""
-        solution = await self._solve(candidate.question, domain)
+        # The previous question is solved alongside if it will be needed, so that nothing waits for it alone.
+        needed = (
+            [candidate.question] if domain == "math" and previous in self._given else [candidate.question, previous]
+        )
+        solution, *_ = await gather(self._solve(question, domain) for question in needed)
         found: dict[str, object] = {"votes": solution.counts(self.solver.model.engine.identity)}
         if solution.gold and solution.settled(self.lead):
             found |= {"gold": solution.gold.model_dump_json(), "interface": solution.interface}

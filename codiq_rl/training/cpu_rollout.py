@@ -26,7 +26,7 @@ class WeightSender(BaseRollout):
         super().__init__(*args, **kwargs)
         config, path = self.config, self.model_config.local_path
         role = Role(
-            model=path, device="cpu", dtype=config.dtype, quantize="none", concurrency=config.max_num_seqs, cache_gb=1.2
+            model=path, device="cpu", dtype=config.dtype, quantize="none", concurrency=config.max_num_seqs, cache_gb=0.8
         )
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         actor = ray.remote(self.server_class).options(num_cpus=0, scheduling_strategy=here)

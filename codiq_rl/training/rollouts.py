@@ -63,6 +63,8 @@ class Rollouts:
             "seconds/rollouts": progress.last_generated - started,
             "seconds/judges": time.monotonic() - progress.last_generated,
         }
+        if take_turns:
+            await self.scorer.release_memory()
         kept = [group for group in groups if len(group.scores) >= (1 if validate else 2)]
         judged = sum(score.judged for group in groups for score in group.scores)
         if not validate:

@@ -8,7 +8,7 @@ solver:
   thinking_budget: null
   max_tokens: 384
   concurrency: 48
-  cache_gb: 2
+  cache_gb: 1.4
 
 student:
   model: HuggingFaceTB/SmolLM2-135M-Instruct

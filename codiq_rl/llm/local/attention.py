@@ -56,6 +56,12 @@ class Decode:
         """The tokens of this step."""
         return len(self._real)
 
+    @property
+    def size(self) -> int:
+        """The tokens that it has room for."""
+        _, rows, _, room, _ = self._rows[0].shape
+        return len(self.prefix) + rows * room
+
     def add(self, sequences: list[tuple[list[int], Tensor]]) -> None:
         if not self.lengths:
             self.prefix, self._shared = sequences[0]

@@ -20,6 +20,8 @@ _READ_PER_STEP = 768
 """No more prompts join a step that has this many tokens to read."""
 _WORTH_WAITING = 8
 """A prompt waits a step for another to be read, if that spares it this many tokens."""
+_RUNNING_SHARE = 0.85
+"""Of the memory limit, what running requests may come to need. The prefix cache has what they don't use."""
 
 
 @dataclass(eq=False)
@@ -89,7 +91,8 @@ def _sample(logits: Tensor, generations: list[Generation]) -> None:
 class Batcher:
     def __init__(self, network: Network, max_rows: int, cache_bytes: float) -> None:
         self.network, self.max_rows = network, max_rows
-        self.capacity = int(cache_bytes / 2 / network.bytes_per_token)
+        self.capacity = int(cache_bytes / network.bytes_per_token)
+        """In tokens, for running requests and the prefix cache together."""
         self.tokens_read = 0
         self.drafter = Drafter()
         self.unread: deque[States] = deque()
@@ -108,12 +111,13 @@ class Batcher:
         shared = common_length(min(g.prompt for g in generations), max(g.prompt for g in generations))
         shared = min(shared, len(self._writing.prefix)) if self.running else shared
         longest = max(len(g.prompt) + g.max_tokens for g in generations) - shared
-        return len(generations) <= self.max_rows and shared + len(generations) * longest <= self.capacity
+        needed = shared + len(generations) * longest
+        return len(generations) <= self.max_rows and needed <= _RUNNING_SHARE * self.capacity
 
     def _admit(self) -> dict[Generation, Prefill]:
         admitted: dict[Generation, Prefill] = {}
         openings, postponed, to_read, held = set(), [], 0, 0
-        while self.waiting and to_read < _READ_PER_STEP and held <= self.capacity // 2:
+        while self.waiting and to_read < _READ_PER_STEP and held <= self.capacity // 4:
             g = self.waiting[0]
             if g.max_tokens > 1 and not self._fits([*self.running, *admitted, g]):
                 break
@@ -123,7 +127,7 @@ class Batcher:
             pieces = self.prefixes.find(g.prompt[:-1])  # The last token is always computed, for its logits.
             known = sum(piece.shape[-2] for piece in pieces)
             opening = tuple(g.prompt[: known + _WORTH_WAITING])
-            if opening in openings and known + _WORTH_WAITING < min(len(g.prompt), self.capacity):
+            if opening in openings and known + _WORTH_WAITING < min(len(g.prompt), self.prefixes.capacity):
                 postponed.append(g)
                 continue
             openings.add(opening)
@@ -142,7 +146,8 @@ class Batcher:
         if not active:
             return []
         drafts = [self._draft(g) for g in self.running]
-        tokens, positions = [], []
+        tokens: list[int] = []
+        positions: list[int] = []
         for g, draft in zip(self.running, drafts, strict=True):
             last = len(g.prompt) + len(g.tokens) - 1
             tokens += [g.tokens[-1], *draft]
@@ -161,6 +166,7 @@ class Batcher:
         states = deque(self.network.states(tokens, positions, Packed(parts)), maxlen=1).pop()
         self._write(self.network.logits(states[predictors]), active, drafts + [[] for _ in admitted])
 
+        self.prefixes.limit(max(self.capacity - self._writing.size, int((1 - _RUNNING_SHARE) * self.capacity)))
         for row, g in reversed(list(enumerate(self.running))):
             if g.finished:
                 self.prefixes.add(g.prompt + g.tokens[:-1], self._writing.remove(row))

@@ -107,7 +107,8 @@ class LocalEngine:
 
     async def release_memory(self) -> None:
         """Forgets every prefix, and hands the memory back to the system."""
-        await _compute((await self.batcher()).prefixes.clear)
+        if self._batcher:
+            await _compute(self._batcher.prefixes.clear)
         hardware.release_memory()
 
     async def run(self, generation: Generation) -> Generation:

@@ -30,8 +30,6 @@ _ROWS_AT_ONCE = 256
 """Weights are converted, and tokens pass the MLP, in pieces that stay in the processor's cache."""
 _ZERO = 128
 """The kernels take unsigned activations, in which this stands for zero."""
-_ROUNDING = torch.tensor(_ZERO + 0.5)
-"""Casting to bytes rounds down."""
 
 
 def uses_int8(role: Role) -> bool:
@@ -71,12 +69,12 @@ def _hadamard(size: int) -> Tensor:
 
 
 def _quantize(x: Tensor, largest: int) -> tuple[Tensor, Tensor]:
-    """Each row, turned block by block, as bytes that lie within `largest` of `_ZERO`, and their scale."""
+    """Each row, turned block by block, as whole numbers up to `largest`, and their scale."""
     size = math.gcd(x.shape[-1], _BLOCK)
     blocks = x.float().reshape(-1, size)
     turned = torch.ops.mkldnn._linear_pointwise.default(blocks, _hadamard(size), None, "none", [], "").view(x.shape)
     scale = turned.abs().amax(-1, keepdim=True).div_(largest).clamp_(min=1e-30)
-    return torch.addcdiv(_ROUNDING, turned, scale, out=turned).to(torch.uint8), scale
+    return turned.div_(scale).round_(), scale
 
 
 class _OneDnnProduct:
@@ -87,7 +85,8 @@ class _OneDnnProduct:
         self.offsets = -_ZERO * sums * scales  # Given a zero point, oneDNN would sum these on every call.
 
     def __call__(self, levels: Tensor) -> Tensor:
-        return _multiply(levels, self.packed, self.scales, self.zeros, self.offsets)
+        unsigned = levels.to(torch.int8).view(torch.uint8).add_(_ZERO)
+        return _multiply(unsigned, self.packed, self.scales, self.zeros, self.offsets)
 
 
 class _FbgemmProduct:
@@ -100,8 +99,7 @@ class _FbgemmProduct:
         self.packed = torch.ops.quantized.linear_prepack(quantized, None)
 
     def __call__(self, levels: Tensor) -> Tensor:
-        signed = levels.float().sub_(_ZERO)
-        return torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32(signed, 1.0, _ZERO, self.packed)
+        return torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32(levels, 1.0, _ZERO, self.packed)
 
 
 class Int8Linear(nn.Module):
@@ -113,7 +111,7 @@ class Int8Linear(nn.Module):
         pieces, scales = [], []
         for rows in (rows for matrix in matrices for rows in matrix.detach().split(_ROWS_AT_ONCE)):
             levels, scale = _quantize(rows, largest)
-            pieces.append(levels.sub_(_ZERO).view(torch.int8))
+            pieces.append(levels.to(torch.int8))
             scales.append(scale[:, 0])
         self.product = kind(torch.cat(pieces), torch.cat(scales))
         given = [bias.detach().float() for bias in biases if bias is not None]

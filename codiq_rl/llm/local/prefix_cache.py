@@ -55,6 +55,10 @@ class PrefixCache:
             self._by_age.move_to_end(node)
         self._shrink(self.capacity)
 
+    def limit(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._shrink(capacity)
+
     def clear(self) -> None:
         self._shrink(0)
 
