@@ -14,9 +14,9 @@ setup: .venv/installed
 	touch $@
 
 demo: setup
-	$(RUN).mine_frontier $(DEMO) limit=24 evolution.max_rounds=3
-	$(RUN).train $(DEMO) verl.trainer.total_training_steps=4
-	$(RUN).generate_corpus $(DEMO) limit=24 evolution.max_rounds=3
+	$(RUN).mine_frontier $(DEMO) limit=12 evolution.max_rounds=2
+	$(RUN).train $(DEMO) verl.trainer.total_training_steps=2
+	$(RUN).generate_corpus $(DEMO) limit=12 evolution.max_rounds=2
 	@$(RUN).report $(DEMO)
 
 learn: setup

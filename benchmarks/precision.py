@@ -2,8 +2,8 @@
 
     python benchmarks/precision.py solvability=umwp.jsonl problems=gsm8k.jsonl run_dir=runs/precision
 
-The solver answers greedily, and McNemar's exact test compares the questions that only one precision got right.
-It resumes, and takes the commands' keys.
+The solver is asked as it is for a reward, and answers greedily. McNemar's exact test compares the questions that only
+one precision got right. It resumes, and takes the commands' keys.
 """
 
 import json
@@ -21,6 +21,7 @@ from codiq_rl.judges.value import Head, ValueNetwork
 from codiq_rl.llm import Model
 from codiq_rl.llm.local import LocalEngine
 from codiq_rl.records import Record
+from codiq_rl.solving.maths import MathsQuestion
 from data_prep.labelled import read_solvability
 from data_prep.problems import load_problems
 
@@ -76,7 +77,8 @@ async def measure(config, quantize, questions, problems, grader):
         return (await network.scores(question.text)).solvable
 
     async def solve(problem):
-        reply = await model.chat([{"role": "user", "content": problem.prompt}])
+        request = MathsQuestion(problem.question, grader, brief=True).request
+        reply = await model.chat([{"role": "user", "content": request}])
         return not reply.cut_off and await grader.grade(reply.text, problem.gold)
 
     settings = model.settings | {"head": network.head.digest}

@@ -46,6 +46,11 @@ RUNS = [
     ("report", "5", "search_s"),
     ("scale", "--seeds 10 --rounds 2 --slots 4 --latency 0.05", "busy"),
     ("shared_prefix", "--tiny", None),
+    (
+        "update",
+        "generator.model={model} generator.max_tokens=8 verl.data.max_prompt_length=40 prompt_tokens=32 new_tokens=4",
+        "speedup",
+    ),
     ("voting", "problems={files}/sums.jsonl recorded=response run_dir={run}", "fixed_over_adaptive_samples"),
 ]
 RUN_ELSEWHERE = {"pairs", "band"}

@@ -26,6 +26,7 @@ def test_the_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path):
 @pytest.mark.parametrize("name", ["reward", "data_prep", "recipes"])
 def test_a_users_file_with_the_name_of_our_package_is_never_run(name, tmp_path):
     (tmp_path / f"{name}.py").write_text("raise SystemExit('it ran')")
-    start = partial(subprocess.run, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True)
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONSAFEPATH": ""}  # A dry run of train may have set it.
+    start = partial(subprocess.run, cwd=tmp_path, env=environment, capture_output=True)
     assert start([sys.executable, "-m", "codiq_rl.evaluate", "--help"]).returncode == 0
     assert f"{name}.py hides".encode() in start([sys.executable, "-c", "import codiq_rl.session"]).stderr

@@ -77,6 +77,24 @@ def test_any_mix_of_arrivals_gives_each_request_its_own_greedy_output(pair, requ
         assert_matches(reference, generation)
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("auto", 0.25)])
+async def test_the_engine_on_a_gpu(tiny_model, pair, dtype, tolerance):
+    engine, reference = LocalEngine(Role(model=str(tiny_model), dtype=dtype, concurrency=3)), pair[1]
+    await engine.start()
+    asked = [Generation([5] * 40 + [6, 7] * n, 40 + n, temperature=1, rng=random.Random(n)) for n in (1, 1, 9, 30, 2)]
+    asked += [Generation([5] * 40 + [8], 60), Generation([9, 5], 1)]
+    for done in await asyncio.gather(*map(engine.run, asked)):
+        logits = reference(torch.tensor([done.prompt + done.tokens[:-1]])).logits[0, len(done.prompt) - 1 :]
+        expected = torch.distributions.Categorical(logits=logits).log_prob(torch.tensor(done.tokens))
+        assert done.log_probs == pytest.approx(expected.tolist(), abs=tolerance)
+    assert (await engine.batcher()).network.device.type == "cuda"
+
+    (states,) = await engine.states([5, 6, 7, 8], [1])
+    expected = reference(torch.tensor([[5, 6, 7, 8]]), output_hidden_states=True).hidden_states[1][0]
+    assert (states - expected).norm() <= tolerance * expected.norm()
+
+
 @pytest.mark.parametrize("temperature", [0, 0.02, 1])
 def test_drafts_save_steps_and_change_no_token(pair, temperature, monkeypatch):
     def write():

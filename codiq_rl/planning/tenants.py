@@ -169,7 +169,7 @@ class Training(Tenant):
     def _on_each_gpu(self, ranks: int, copies: int = 4) -> float:
         return 0 if self.engine.offload_policy else self.state(copies) / (ranks * self.verl.trainer.nnodes)
 
-    def _update(self, ranks: int, tokens: int) -> dict[str, float]:
+    def update(self, ranks: int, tokens: int) -> dict[str, float]:
         size = self.size
         layer = 2 * (20 * size.hidden_size + 5 * size.intermediate_size)  # What its backward pass needs, for a token.
         kept = 2 * size.hidden_size if self.network.enable_gradient_checkpointing else layer
@@ -181,7 +181,7 @@ class Training(Tenant):
         }
 
     def needs(self, spot: Spot) -> dict[str, float]:
-        update = self._update(len(spot.gpus), self.tokens if self.keys["tokens"] in self._given else self.longest)
+        update = self.update(len(spot.gpus), self.tokens if self.keys["tokens"] in self._given else self.longest)
         rollouts = {
             "rollouts": 0 if self.sft else self.size.to_serve(self.longest, spot.tensor_parallel),
             "weights to send them": self._on_each_gpu(len(spot.gpus), copies=1) + WORKSPACE,
@@ -190,7 +190,7 @@ class Training(Tenant):
 
     def settings(self, spot: Spot, room: float, memory: float) -> dict[str, Any]:
         ranks = len(spot.gpus)
-        roomy = sum(self._update(ranks, 2 * self.longest).values()) < 0.8 * room  # These are estimates.
+        roomy = sum(self.update(ranks, 2 * self.longest).values()) < 0.8 * room  # These are estimates.
         keys = {"trainer.n_gpus_per_node": ranks, self.keys["tokens"]: self.longest * (2 if roomy else 1)}
         if not self.sft:
             between_updates = self._on_each_gpu(ranks, copies=3)
