@@ -114,17 +114,14 @@ def _shares_prefixes(config: Config, verl: DictConfig, folder: Path) -> bool:
 
     model, actor = verl.actor_rollout_ref.model, verl.actor_rollout_ref.actor
     overrides = {key: value for key, value in model.override_config.items() if key != "attn_implementation"}
+    parts = (part for role in (actor, verl.actor_rollout_ref.ref) for part in (role, role.fsdp_config))
+    precision = actor.fsdp_config.get("mixed_precision") or {}
     conflicts = {
-        "sequence parallelism": max(
-            part.ulysses_sequence_parallel_size
-            for role in (actor, verl.actor_rollout_ref.ref)
-            for part in (role, role.fsdp_config)
-        )
-        > 1,
+        "sequence parallelism": any(part.ulysses_sequence_parallel_size > 1 for part in parts),
         "calculate_sum_pi_squared": actor.calculate_sum_pi_squared,
-        "float16": (actor.fsdp_config.get("mixed_precision") or {}).get("param_dtype") in ("fp16", "float16"),
+        "float16": precision.get("param_dtype") in ("fp16", "float16"),
     }
-    reason = unsupported(AutoConfig.from_pretrained(folder, **overrides))
-    if reason := reason or next((f"it does not support {name}" for name, used in conflicts.items() if used), None):
+    conflict = next((f"it does not support {name}" for name, used in conflicts.items() if used), None)
+    if reason := unsupported(AutoConfig.from_pretrained(folder, **overrides)) or conflict:
         log.warning("Using VeRL's stock engine instead of shared-prefix training: %s.", reason)
     return not reason
