@@ -1,6 +1,7 @@
 import json
 import os
 import socket
+import stat
 import subprocess
 import sys
 import sysconfig
@@ -311,10 +312,11 @@ async def test_without_a_sandbox_nothing_runs(tmp_path, monkeypatch, script, mes
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run as an ordinary user")
 def test_an_ordinary_user_gets_the_same_limits():
-    python = Path(f"/usr/bin/python3.{sys.version_info.minor}")
+    python = Path(sys.executable).resolve()
     paths = f"{Path(__file__).parents[1]}:{sysconfig.get_path('purelib')}"
     as_nobody = {"user": 65534, "group": 65534, "env": {"PYTHONPATH": paths}, "cwd": "/", "capture_output": True}
-    if not python.exists() or subprocess.run([python, "-c", "import reward, pydantic"], **as_nobody).returncode:
+    is_reachable = all(folder.stat().st_mode & stat.S_IXOTH for folder in python.parents)
+    if not is_reachable or subprocess.run([python, "-c", "import reward, pydantic"], **as_nobody).returncode:
         pytest.skip("no Python and checkout that another user can read")
     script = f"from codiq_rl.grading.sandbox import *; print(*Sandbox(Grading()).outputs({FORKS!r}, ['']))"
     assert 0 < int(subprocess.run([python, "-c", script], check=True, **as_nobody).stdout) < PROCESSES

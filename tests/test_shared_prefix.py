@@ -2,6 +2,7 @@ import copy
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -19,7 +20,8 @@ from codiq_rl.training.shared_prefix import (
 from codiq_rl.training.shared_prefix.attention import attend
 from codiq_rl.training.shared_prefix.tree import MIN_SHARED
 from tests.tiny import random_model
-from tests.toy import ROOT
+
+ROOT = Path(__file__).parents[1]
 
 pieces = st.lists(st.sampled_from([[1] * 20, [2, 3] * 9, [4], [5, 1], [6] * 35]), min_size=1, max_size=4)
 tokens = pieces.map(lambda parts: [token for part in parts for token in part])

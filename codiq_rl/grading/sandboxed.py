@@ -8,6 +8,7 @@ import __future__
 
 import ast
 import builtins
+import ctypes
 import importlib
 import io
 import json
@@ -27,6 +28,7 @@ from types import ModuleType
 from typing import Any
 
 Job = dict[str, Any]
+CLOSE_ON_EXEC = 1
 CONTAINERS: dict[str, Any] = {
     kind.__name__: kind for kind in (list, tuple, dict, set, frozenset, bytes, bytearray, deque)
 }
@@ -252,13 +254,12 @@ def check(job: Job) -> None:
 
 
 def allow_deep_recursion() -> None:
-    """Recursion through functools.cache runs on the C stack. From Python 3.12 on, its depth there is fixed."""
+    """Recursion through functools.cache runs on the C stack, whose depth is fixed when Python starts."""
     _, most = resource.getrlimit(resource.RLIMIT_STACK)
     resource.setrlimit(resource.RLIMIT_STACK, (most, most))
     sys.setrecursionlimit(RECURSION_LIMIT)
-    if sys.version_info >= (3, 12):
-        sys.modules["_functools"] = None  # type: ignore[assignment,unused-ignore]
-        importlib.reload(sys.modules["functools"])  # It falls back on its version in Python.
+    sys.modules["_functools"] = None  # type: ignore[assignment]
+    importlib.reload(sys.modules["functools"])  # It falls back on its version in Python.
 
 
 def confine(job: Job) -> None:
@@ -272,7 +273,8 @@ def confine(job: Job) -> None:
 
 def supervise(job: Job, text: str) -> str | None:
     """What the job printed for this input, or None if it failed or met a limit."""
-    stdin, stdout = os.memfd_create("stdin"), os.memfd_create("stdout")
+    memfd_create = ctypes.CDLL(None).memfd_create  # The `os` of portable Python builds, such as uv's, lacks it.
+    stdin, stdout = memfd_create(b"stdin", CLOSE_ON_EXEC), memfd_create(b"stdout", CLOSE_ON_EXEC)
     os.pwrite(stdin, text.encode(errors="replace"), 0)
     if not (child := os.fork()):
         confine(job)

@@ -23,7 +23,7 @@ from codiq_rl.training.shared_prefix import plan_micro_batches, response_log_pro
 
 class SharedPrefixEngine(FSDPEngineWithLMHead):
     def _build_fsdp_module(self, module: Any) -> nn.Module:
-        """VeRL shards an untied head apart, and its fused kernels then read the weight without gathering it."""
+        """Keeps an untied head in FSDP's root. The fused head runs in pieces, and ranks differ in how many."""
         tied = module.config.tie_word_embeddings
         with patch.object(module.config, "tie_word_embeddings", tied or self.model_config.use_fused_kernels):
             return super()._build_fsdp_module(module)

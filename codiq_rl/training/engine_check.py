@@ -87,7 +87,7 @@ def _model(engine: SharedPrefixEngine, pairs: Pairs) -> str | None:
     try:
         actual, gradients = _pass(engine, pairs, shared_prefix=True)
     except Exception:
-        engine.module._get_fsdp_state()._root_post_backward_final_callback()  # Ends the pass that FSDP has begun.
+        engine.module.reset_iter_state()  # Ends the pass that FSDP has begun.
         engine.optimizer_zero_grad()
         raise
     log_prob_tolerance, gradient_tolerance = TOLERANCES[engine._autocast_dtype]

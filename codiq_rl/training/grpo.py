@@ -119,6 +119,7 @@ def _shares_prefixes(config: Config, verl: DictConfig, folder: Path) -> bool:
     conflicts = {
         "sequence parallelism": any(part.ulysses_sequence_parallel_size > 1 for part in parts),
         "calculate_sum_pi_squared": actor.calculate_sum_pi_squared,
+        "batch_invariant": actor.fsdp_config.batch_invariant,
         "float16": precision.get("param_dtype") in ("fp16", "float16"),
     }
     conflict = next((f"it does not support {name}" for name, used in conflicts.items() if used), None)

@@ -26,7 +26,15 @@ _REPLACED = {
     "reward_model.": "the reward is set by the keys reward.* and judges.*",
     "custom_reward_function.": "the reward is set by the keys reward.* and judges.*",
     "data.apply_chat_template_kwargs.": "set the role's thinking instead",
-    "data.custom_cls.": "rows are read from the run's Parquet files",
+    **dict.fromkeys(("data.custom_cls.", "data.custom_dataloader"), "rows are read from the run's Parquet files"),
+    **dict.fromkeys(
+        (
+            "actor_rollout_ref.rollout.topk_log_probs",
+            "actor_rollout_ref.actor.policy_loss.rollout_correction.score_centering",
+            "algorithm.rollout_correction.score_centering",
+        ),
+        "rollouts keep only the sampled token's log-probability",
+    ),
     "algorithm.filter_groups.": "groups are not refilled",
     "trainer.resume_": "a run resumes from its newest checkpoint; choose another run_dir to start afresh",
     "trainer.v1.": "only VeRL's synchronous trainer is supported",

@@ -6,6 +6,8 @@ verl:
     model:
       override_config: {+attn_implementation: sdpa}
       use_remove_padding: false
+      use_fused_kernels: false
+      fused_kernel_options: {impl_backend: torch}
       enable_gradient_checkpointing: false
     actor:
       strategy: fsdp2

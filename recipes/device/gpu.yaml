@@ -11,6 +11,7 @@ verl:
       use_remove_padding: true
       enable_gradient_checkpointing: true
       use_fused_kernels: true  # The logits of 30,000 tokens would take 9 GB, and as much again for their gradient.
+      fused_kernel_options: {impl_backend: torch}  # The one that can be rehearsed on a processor.
     actor:
       strategy: fsdp2
       use_dynamic_bsz: true

@@ -26,8 +26,8 @@ VARIABLES = {
 def cpu_node(tmp_path_factory):
     folder = tmp_path_factory.mktemp("node")
     # VeRL asks for the version of a distribution called vllm, and the CPU build has another name.
-    (about := folder / "vllm-0.24.0+cpu.dist-info").mkdir()
-    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: vllm\nVersion: 0.24.0+cpu\n")
+    (about := folder / "vllm-0.32.0+cpu.dist-info").mkdir()
+    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: vllm\nVersion: 0.32.0+cpu\n")
     (about / "entry_points.txt").write_text("[vllm.general_plugins]\ncpu = tests.rehearsal.plugin:install\n")
     rows = "".join(f"{index}, GPU-{index}, 81559, 81000\n" for index in range(3))
     (folder / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{rows}'\n")
