@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
@@ -35,10 +35,6 @@ class Identified(Protocol):
     def id(self) -> str: ...
 
 
-T = TypeVar("T", bound=Identified)
-R = TypeVar("R", bound=BaseModel)
-
-
 class _Call(BaseModel):
     key: str
     reply: Any
@@ -60,7 +56,7 @@ class Job:
             storage.repair_journal(calls)
             self._replies = {call.key: call.reply for call in storage.read_records(calls, _Call)}
 
-    async def call(self, key: str, kind: type[R], ask: Callable[[], Awaitable[R]]) -> R:
+    async def call[R: BaseModel](self, key: str, kind: type[R], ask: Callable[[], Awaitable[R]]) -> R:
         """The reply that an earlier attempt got to this call, or else a new one."""
         if key in self._replies:
             return kind.model_validate(self._replies.pop(key))
@@ -91,7 +87,7 @@ def _unfinished_mark(journal: Path) -> Path:
     return journal.with_suffix(".unfinished")
 
 
-async def run_jobs(
+async def run_jobs[T: Identified, R: BaseModel](
     items: Iterable[T],
     work: Callable[[T], Awaitable[R]],
     *,
@@ -178,10 +174,8 @@ async def run_jobs(
 
 _RETRY = "Finished work is saved. Run the same command again to do the rest."
 
-V = TypeVar("V")
 
-
-async def gather(calls: Iterable[Awaitable[V]]) -> list[V]:
+async def gather[V](calls: Iterable[Awaitable[V]]) -> list[V]:
     """Like `asyncio.gather`, but the first error ends the other calls before it is raised."""
     tasks = [asyncio.ensure_future(call) for call in calls]
     try:
@@ -192,7 +186,7 @@ async def gather(calls: Iterable[Awaitable[V]]) -> list[V]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-class Shared(Generic[V]):
+class Shared[V]:
     """The latest results of some work. Of many jobs that want the same result at once, one does the work."""
 
     def __init__(self, size: int) -> None:

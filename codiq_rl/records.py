@@ -48,7 +48,7 @@ class Usage(Record):
     def total(self) -> int:
         return self.prompt + self.completion
 
-    def __add__(self, other: "Usage") -> "Usage":
+    def __add__(self, other: Usage) -> Usage:
         return Usage(prompt=self.prompt + other.prompt, completion=self.completion + other.completion)
 
 

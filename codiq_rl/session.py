@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, overload
 
 from codiq_rl.config.loading import load_config
 from codiq_rl.errors import CodiqError
@@ -18,7 +18,6 @@ from codiq_rl.storage import digest
 from reward.generator import GeneratorScorer
 from reward.scoring import Score
 
-T = TypeVar("T")
 Questions = str | Sequence[str]
 """A question, or the questions of a chain."""
 
@@ -87,7 +86,7 @@ class Session:
 
         return self._each(score, list(zip(candidate, chains, strict=True)))
 
-    def _each(self, work: Callable[..., Awaitable[T]], cases: Sequence[tuple[Any, ...]]) -> list[T]:
+    def _each[T](self, work: Callable[..., Awaitable[T]], cases: Sequence[tuple[Any, ...]]) -> list[T]:
         slots = asyncio.Semaphore(self.config.evolution.concurrency)
 
         async def limited(case: tuple[Any, ...]) -> T:

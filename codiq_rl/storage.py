@@ -7,14 +7,12 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import filelock
 from pydantic import BaseModel, ValidationError
 
 from codiq_rl.errors import CodiqError
-
-R = TypeVar("R", bound=BaseModel)
 
 SETTINGS_FORMAT = 2
 """Raise it in a release that changes verdicts in a way that no setting undoes. Older work is then never added to."""
@@ -132,7 +130,7 @@ def pin_settings(path: Path, settings: Mapping[str, Any], *, started: bool, reme
     write_text(path, json.dumps({**settings, "format": SETTINGS_FORMAT}, indent=2, sort_keys=True, default=str))
 
 
-def read_records(path: Path, kind: type[R]) -> Iterator[R]:
+def read_records[R: BaseModel](path: Path, kind: type[R]) -> Iterator[R]:
     """Streams a JSONL file of records. A last line that a kill left half-written is no record."""
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
@@ -147,7 +145,7 @@ def read_records(path: Path, kind: type[R]) -> Iterator[R]:
                     raise CodiqError(f"{path}, line {number}, is no {kind.__name__}: {where} {first['msg']}") from None
 
 
-def read_json(path: Path, kind: type[R]) -> R:
+def read_json[R: BaseModel](path: Path, kind: type[R]) -> R:
     try:
         return kind.model_validate_json(path.read_bytes())
     except ValidationError as error:

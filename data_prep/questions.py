@@ -4,7 +4,6 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from codiq_rl.errors import CodiqError
 from data_prep.rows import Row, UnusableRow
@@ -13,7 +12,6 @@ from data_prep.wrappers import REPEATS, stated_question, unwrap
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 _NUMBER = re.compile(r"\d+(?:\.\d*)?")
 
 
@@ -32,7 +30,7 @@ class Faults:
         return "".join(f"\n  {count} like {self._first[reason]}" for reason, count in self.counts.most_common())
 
 
-def read_questions(
+def read_questions[T](
     source: str,
     question_key: Sequence[str],
     read: Callable[[Row, str], T],

@@ -36,7 +36,7 @@ class BenchResults(Record):
     entries: list[Entry]
     comparison: str = ""
     """A digest of what was compared, and how."""
-    earlier: list["BenchResults"] = Field(default_factory=list)
+    earlier: list[BenchResults] = Field(default_factory=list)
     """Other comparisons, newest first. Ranks are relative, so their rows can't join this table."""
 
     def table(self) -> list[list[str]]:

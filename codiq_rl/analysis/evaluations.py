@@ -46,7 +46,7 @@ class EvaluationResults(Record):
     sets: dict[str, SetResult]
     responses: list[str] = Field(default_factory=list)
     """The folders of the model's and the baseline's responses. Their names stand for weights, sampling and grading."""
-    earlier: list["EvaluationResults"] = Field(default_factory=list)
+    earlier: list[EvaluationResults] = Field(default_factory=list)
     """Newest first."""
 
 

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from types import NoneType
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, overload
+from typing import Annotated, Any, Literal, get_args, get_origin, overload
 
 import yaml
 from hydra import compose, initialize_config_dir
@@ -20,7 +20,6 @@ from pydantic.fields import FieldInfo
 from codiq_rl.config import DEFAULT_RECIPE, Config
 from codiq_rl.errors import CodiqError
 
-C = TypeVar("C", bound=Config)
 RECIPES = Path(str(resources.files("recipes")))
 _ITEM = re.compile(r"""\s*(?:'[^']*'|"[^"]*")\s*(?=,|$)|[^,]+""")
 
@@ -102,7 +101,7 @@ def _problem(error: Any, kind: type[Config]) -> str:
 @overload
 def load_config(arguments: Sequence[str] = ()) -> Config: ...
 @overload
-def load_config(arguments: Sequence[str], kind: type[C]) -> C: ...
+def load_config[C: Config](arguments: Sequence[str], kind: type[C]) -> C: ...
 def load_config(arguments: Sequence[str] = (), kind: type[Config] = Config) -> Config:
     """The settings that a command would get from these arguments. `kind` may add keys of its own to `Config`."""
     known = dict(fields(kind))

@@ -39,7 +39,7 @@ class Prompt(Record):
     code: Requests
 
     @classmethod
-    def load(cls, name_or_path: str | Path) -> "Prompt":
+    def load(cls, name_or_path: str | Path) -> Prompt:
         """A shipped prompt, a YAML file of the same shape, or a text file that holds the first message."""
         path = _SHIPPED.get(str(name_or_path)) or Path(name_or_path).expanduser()
         if not path.is_file():

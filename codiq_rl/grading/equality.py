@@ -172,7 +172,7 @@ def _same_group(gold: Group, answer: Group) -> bool:
     if len(kinds) > 1 and "or" in kinds and isinstance(gold.items[0], Option):  # A guess between two is not both.
         return False
     if _is_ordered(gold, answer) or _is_ordered(answer, gold):
-        return all(map(_same, _in_order(gold), _in_order(answer)))
+        return all(map(_same, _in_order(gold), _in_order(answer), strict=True))
     unmatched = list(answer.items)
     for item in gold.items:
         partner = next((place for place, other in enumerate(unmatched) if _same(item, other)), None)

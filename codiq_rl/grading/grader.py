@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from codiq_rl.config.grading import Grading
 from codiq_rl.errors import CodiqError, NoVerdict
@@ -16,8 +16,6 @@ from codiq_rl.grading.programs import passes
 from codiq_rl.grading.sandbox import Sandbox
 from codiq_rl.llm import Model
 from codiq_rl.storage import digest
-
-T = TypeVar("T")
 
 RULES = 2
 """Raised whenever a change to the code changes verdicts, so that stored grades are not mixed with new ones."""
@@ -95,7 +93,7 @@ class Grader:
     async def require_sandbox(self) -> None:
         await self._in_thread(self._sandbox.require)
 
-    async def _in_thread(self, work: Callable[..., T], *args: object) -> T:
+    async def _in_thread[T](self, work: Callable[..., T], *args: object) -> T:
         return await asyncio.wrap_future(self._threads.submit(work, *args))
 
     async def _ask_the_judge(self, response: str, gold: JudgedGold) -> bool:

@@ -130,7 +130,7 @@ def _same_value(expected: Any, got: Any) -> bool:
     if isinstance(expected, _Real) and isinstance(got, _Real):
         return _close(expected, got)
     if isinstance(expected, list | tuple) and type(got) is type(expected):
-        return len(expected) == len(got) and all(map(_same_value, expected, got))
+        return len(expected) == len(got) and all(map(_same_value, expected, got, strict=True))
     if isinstance(expected, dict) and isinstance(got, dict):
         return expected.keys() == got.keys() and all(_same_value(expected[key], got[key]) for key in expected)
     return False
@@ -173,7 +173,7 @@ def same_output(expected: str | None, got: str | None, function: str | None = No
         if function:
             return _same_value(*(_value(ast.parse(text.strip(), mode="eval").body) for text in (expected, got)))
         words, others = expected.split(), got.split()
-        return len(words) == len(others) and all(map(_same_word, words, others))
+        return len(words) == len(others) and all(map(_same_word, words, others, strict=True))
     except _NOT_PYTHON:
         return False
 

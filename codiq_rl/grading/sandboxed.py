@@ -100,7 +100,7 @@ def write_back(old: Any, new: Any) -> Any:
     if not isinstance(old, type(new)):
         return new
     if type(old) in (list, tuple) and len(old) == len(new):
-        new = type(old)(map(write_back, old, new))
+        new = type(old)(map(write_back, old, new, strict=True))
     if isinstance(old, list | bytearray | deque | set | dict):
         old.clear()
         refill: Any = old.update if isinstance(old, set | dict) else old.extend

@@ -21,7 +21,7 @@ class Text:
 @dataclass(frozen=True)
 class Option:
     letter: str
-    content: "Value | None" = None
+    content: Value | None = None
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,13 @@ class Quantity:
 class Group:
     kind: str
     """Its brackets, such as "[)" or "{}"; or else what joins its items: ",", "or" or ":"."""
-    items: tuple["Value", ...]
+    items: tuple[Value, ...]
 
 
 @dataclass(frozen=True)
 class Equation:
-    left: "Value"
-    right: "Value"
+    left: Value
+    right: Value
     name: str | None
     """The left side, if it only names what the right side gives: `x`, `f(x)`, `AB` or `area`."""
 
@@ -113,7 +113,7 @@ def _moment(text: str) -> Value | None:
         first = dateutil.parser.parse(text, default=datetime(2000, 1, 1), tzinfos=_zone)
         year_first = bool(re.match(r"\d{4}", text))
         second = dateutil.parser.parse(text, default=datetime(2004, 3, 3), tzinfos=_zone, dayfirst=not year_first)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return Text(text) if dates else None
     given = [a if a == b else None for a, b in zip(first.timetuple()[:3], second.timetuple()[:3], strict=True)]
     if dates and (given[1] is None or len(re.findall(r"\d+", text)) > 3 + 3 * bool(times)):

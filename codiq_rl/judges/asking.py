@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -14,7 +14,6 @@ LEAST_MASS = 0.05
 """A model that puts less than this on all the options together is not answering the question."""
 RETRY_TEMPERATURES = (0.6, 0.9)
 
-V = TypeVar("V", bound=BaseModel)
 
 # A lone backslash is LaTeX, even where JSON has a meaning for it: \frac holds no form feed, and \neq no line break.
 _BACKSLASH = re.compile(
@@ -41,7 +40,7 @@ def last_object(text: str, keys: set[str]) -> dict[str, Any]:
     while match := _OBJECT.search(text, end):
         try:
             value, end = _DECODER.raw_decode(text, match.start())
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             end = match.end()
             continue
         if keys & value.keys():
@@ -51,7 +50,7 @@ def last_object(text: str, keys: set[str]) -> dict[str, Any]:
     return found
 
 
-async def written(
+async def written[V: BaseModel](
     model: Model, messages: list[Message], kind: type[V], sound: Callable[[V], bool] = lambda verdict: True
 ) -> V:
     """A verdict of `kind`. Retries sample, and drop the schema, since a grammar can trap a model in whitespace."""

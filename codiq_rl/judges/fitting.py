@@ -27,7 +27,7 @@ class Pairs:
     families: np.ndarray
     """Which question each is a variant of. A family is held out as a whole."""
 
-    def only(self, chosen: np.ndarray) -> "Pairs":
+    def only(self, chosen: np.ndarray) -> Pairs:
         return Pairs(self.differences[chosen], self.harder[chosen], self.families[chosen])
 
 

@@ -48,5 +48,5 @@ async def _outcome(trial: Awaitable[bool]) -> bool | None:
         return await trial
     except Unavailable:
         raise
-    except (NoProbabilities, NoVerdict):
+    except NoProbabilities, NoVerdict:
         return None

@@ -84,7 +84,7 @@ class Head:
             draft.write_bytes(save(tensors, {"reading": self.reading.model_dump_json(), "credit": self.credit}))
 
     @classmethod
-    def load(cls, name: str, backbone: str) -> "Head":
+    def load(cls, name: str, backbone: str) -> Head:
         try:
             with safe_open(SHIPPED.get(name) or Path(name).expanduser(), "numpy") as file:
                 weight, bias, tolerance = map(file.get_tensor, ("weight", "bias", "tolerance"))

@@ -18,7 +18,7 @@ class _Part(BaseModel):
     type: str = "text"
     text: str | None = None
     thought: bool | None = None
-    thinking: "str | list[_Part] | None" = None
+    thinking: str | list[_Part] | None = None
 
     @property
     def is_answer(self) -> bool:
@@ -40,7 +40,7 @@ class _Message(BaseModel):
 class _Token(BaseModel):
     token: str | None = None
     logprob: float | None = None
-    top_logprobs: "list[_Token] | None" = None
+    top_logprobs: list[_Token] | None = None
 
 
 class _Logprobs(BaseModel):
@@ -67,7 +67,7 @@ class Completion(BaseModel):
     error: Any = None
 
     @classmethod
-    def parse(cls, content: bytes) -> "Completion":
+    def parse(cls, content: bytes) -> Completion:
         try:
             return cls.model_validate_json(content)
         except ValidationError:

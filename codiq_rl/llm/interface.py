@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from codiq_rl.config import Role
 from codiq_rl.errors import CodiqError, NoVerdict
@@ -47,7 +47,7 @@ class Reply(Record):
     usage: Usage = Usage()
 
     @classmethod
-    def parse(cls, raw: str, *, cut_off: bool, usage: Usage, thinking: str = "") -> "Reply":
+    def parse(cls, raw: str, *, cut_off: bool, usage: Usage, thinking: str = "") -> Reply:
         """Splits the thinking off `raw`. `thinking` is what a server has split off already."""
         more, text = split_thinking(raw)
         return cls(text=text, thinking=f"{thinking.strip()}\n\n{more}".strip(), cut_off=cut_off, usage=usage)
@@ -79,7 +79,6 @@ def as_text(messages: Sequence[Message]) -> list[Message]:
     return [{**message, "content": _CONTROL_TOKEN.sub("<\u200b", message["content"])} for message in messages]
 
 
-A = TypeVar("A", Reply, Choice)
 _SAMPLING = {"max_tokens", "temperature", "top_p", "thinking", "thinking_budget"}
 
 
@@ -113,7 +112,9 @@ class Model:
         choice = await self._call([safe, prefill, options], Choice, ask, _length(messages) + 1)
         return choice.probabilities
 
-    async def _call(self, request: object, kind: type[A], ask: Callable[[], Awaitable[A]], most_tokens: int) -> A:
+    async def _call[A: (Reply, Choice)](
+        self, request: object, kind: type[A], ask: Callable[[], Awaitable[A]], most_tokens: int
+    ) -> A:
         async def paid() -> A:
             async with self.reserving(most_tokens):
                 reply = await ask()

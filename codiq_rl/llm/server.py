@@ -5,7 +5,6 @@ import logging
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import TypeVar
 
 from pydantic import BaseModel
 
@@ -31,7 +30,6 @@ from codiq_rl.records import Usage
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 TOP_LOGPROBS = 20
 """The most that vLLM and OpenAI give by default. An option outside them gets probability 0."""
@@ -159,13 +157,13 @@ class ServerEngine:
             return {card.id: card for card in _Listing.model_validate_json(content).data}
         except Fault as fault:
             return {} if fault.status else fault
-        except (Refused, CodiqError, ValueError):
+        except Refused, CodiqError, ValueError:
             return {}
 
     def _sender(self, server: Server, role: Role) -> Send:
         return partial(self._transport.ask, server, "chat/completions", read=Completion.parse, role=role)
 
-    async def _probe_each(self, probe: Callable[[Send], Awaitable[T]], role: Role) -> list[T]:
+    async def _probe_each[T](self, probe: Callable[[Send], Awaitable[T]], role: Role) -> list[T]:
         """What the servers that answered at the start say. One of them must still answer."""
         results, faults = [], []
         for server in self._answering:
@@ -270,7 +268,7 @@ class ServerEngine:
                 raise
             raise NoProbabilities(f"{self.role.model} gives no probabilities for a started reply: {error}") from None
 
-    async def _complete(self, dialect: Dialect, body: Body, read: Callable[[Completion], T]) -> T:
+    async def _complete[T](self, dialect: Dialect, body: Body, read: Callable[[Completion], T]) -> T:
         sent = dialect.translate(body)
         try:
             return await self._transport.complete(sent, lambda content: read(Completion.parse(content)), dialect.role)

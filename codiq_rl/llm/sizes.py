@@ -85,5 +85,5 @@ def size_of(model: str) -> Size | None:
         return None
     try:
         return TypeAdapter(Size).validate_json((folder / "config.json").read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None

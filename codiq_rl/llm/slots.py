@@ -16,7 +16,7 @@ FAULTS_BEFORE_REST = 3
 class Server:
     url: str
     busy: int = 0
-    queue: deque["asyncio.Future[Server]"] = field(default_factory=deque)
+    queue: deque[asyncio.Future[Server]] = field(default_factory=deque)
     faults: int = 0
     rests_until: float = 0.0
 

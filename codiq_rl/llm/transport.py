@@ -11,7 +11,7 @@ import random
 import time
 import urllib.request
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -24,7 +24,6 @@ from codiq_rl.llm.slots import FAULTS_BEFORE_REST, Server, Slots
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 FIRST_PAUSE, LONGEST_PAUSE, LONGEST_RETRY_AFTER = 0.5, 30.0, 600.0
 CONNECT_TIMEOUT = 10.0
@@ -89,7 +88,7 @@ class Transport:
         if self._session:
             await self._session.close()
 
-    async def complete(self, body: dict[str, Any], read: Callable[[bytes], T], role: Role) -> T:
+    async def complete[T](self, body: dict[str, Any], read: Callable[[bytes], T], role: Role) -> T:
         """A chat completion from whichever server can give one."""
         job, attempt, failed = current_job.get(), 0, None
         while True:
@@ -108,7 +107,7 @@ class Transport:
             await asyncio.sleep(wait)
             attempt += 1
 
-    async def ask(self, server: Server, path: str, body: object, read: Callable[[bytes], T], role: Role) -> T:
+    async def ask[T](self, server: Server, path: str, body: object, read: Callable[[bytes], T], role: Role) -> T:
         """For checks at start-up: this server and no other, with a few quick retries."""
         for attempt in range(min(role.retries, 3)):
             try:
@@ -118,7 +117,7 @@ class Transport:
                 await asyncio.sleep(max(fault.retry_after, pause(attempt)))
         return await self._send(server, path, body, read, role.timeout)
 
-    async def _send(self, server: Server, path: str, body: object, read: Callable[[bytes], T], timeout: float) -> T:
+    async def _send[T](self, server: Server, path: str, body: object, read: Callable[[bytes], T], timeout: float) -> T:
         assert self._session, "open() comes first"
         headers = {"Content-Type": "application/json"}
         if key := self._keys[server.url]:

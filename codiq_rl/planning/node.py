@@ -26,7 +26,7 @@ class Hardware:
     """Bytes on each GPU."""
 
     @classmethod
-    def parse(cls, text: str) -> "Hardware":
+    def parse(cls, text: str) -> Hardware:
         count, gb = text.split("x")
         return cls(int(count), 0.99 * float(gb) * GB)  # A card has a little less than its name says.
 
@@ -46,7 +46,7 @@ def _nvidia_smi(*arguments: str) -> str:
     """Asking torch would take seconds."""
     try:
         return subprocess.run(["nvidia-smi", *arguments], capture_output=True, text=True, timeout=60, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
+    except OSError, subprocess.SubprocessError:
         return ""
 
 

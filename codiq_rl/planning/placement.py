@@ -9,15 +9,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations, product
-from typing import Any, TypeVar
+from typing import Any
 
 from codiq_rl.config import DEFAULT_RECIPE, Config
 from codiq_rl.errors import CodiqError
 from codiq_rl.llm.sizes import GB
 from codiq_rl.planning.node import Hardware, hardware_for
 from codiq_rl.planning.tenants import InProcess, Served, Spot, Tenant, Training
-
-C = TypeVar("C", bound=Config)
 
 USUAL_SHARE, LARGEST_SHARE = 0.9, 0.95
 """Of a GPU's memory, for all that runs on it."""
@@ -87,7 +85,7 @@ def gpu_names(gpus: Sequence[int]) -> str:
     return f"GPUs {gpus[0]}-{gpus[-1]}" if consecutive else f"GPUs {','.join(map(str, gpus))}"
 
 
-def place(config: C, roles: Sequence[str], training: bool = False) -> C:
+def place[C: Config](config: C, roles: Sequence[str], training: bool = False) -> C:
     """The settings, with the placement of these roles and of the training filled in."""
     if config.placed or not (layout := plan_layout(config, roles, training)):
         return config

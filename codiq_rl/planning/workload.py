@@ -24,7 +24,7 @@ class Tokens(NamedTuple):
     written: float = 0
     trained: float = 0
 
-    def times(self, count: float) -> "Tokens":
+    def times(self, count: float) -> Tokens:
         return Tokens(*(count * tokens for tokens in self))
 
     @property

@@ -52,7 +52,7 @@ class Interface(Record):
     inputs: list[str]
 
     @classmethod
-    def parse(cls, response: str) -> "Interface | None":
+    def parse(cls, response: str) -> Interface | None:
         """The function that the code block calls most often with literals. Nothing in the block is run."""
         with suppress(*_BAD_SOURCE), warnings.catch_warnings(action="ignore"):
             tree = ast.parse(extract_program(response) or "")
@@ -61,7 +61,7 @@ class Interface(Record):
         return None
 
     @classmethod
-    def _of(cls, function: ast.FunctionDef, tree: ast.Module) -> "Interface":
+    def _of(cls, function: ast.FunctionDef, tree: ast.Module) -> Interface:
         inputs = []
         for call in ast.walk(tree):
             if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and call.func.id == function.name:
@@ -75,7 +75,7 @@ class Interface(Record):
         return cls(function=function.name, stub=ast.unparse(stub), inputs=[*dict.fromkeys(inputs)][:MOST_TESTS])
 
     @classmethod
-    def of_plan(cls, plan: Reply) -> "Interface | None":
+    def of_plan(cls, plan: Reply) -> Interface | None:
         """A plan that was cut off still has its whole lines."""
         whole_lines = plan.text.rpartition("\n")[0]
         return cls.parse(plan.text) or cls.parse(f"{whole_lines}\n```")

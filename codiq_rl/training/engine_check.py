@@ -78,7 +78,7 @@ def _kernel(engine: SharedPrefixEngine, pairs: Pairs) -> str | None:
     actual = attend(tree.nodes, *inputs, config.head_dim**-0.5)
     expected = torch.nn.functional.scaled_dot_product_attention(*inputs, visible.tril(), enable_gqa=True)
     ours, theirs = ([result, *torch.autograd.grad(result, inputs, upstream)] for result in (actual, expected))
-    error = torch.stack(list(map(_relative_difference, ours, theirs))).max()
+    error = torch.stack(list(map(_relative_difference, ours, theirs, strict=True))).max()
     return None if error <= 4 * torch.finfo(dtype).eps + 1e-4 else f"the attention kernel is off by {error:.1%}"
 
 

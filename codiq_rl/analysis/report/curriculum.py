@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from codiq_rl import storage
 from codiq_rl.analysis.report.chains import Mean
 from codiq_rl.config.student import Curriculum
-from codiq_rl.records import Chain
+from codiq_rl.records import Chain, Record
 from data_prep.curriculum.card import CurriculumSummary
 from data_prep.curriculum.cleaning import Question, Removal, questions_of
 from data_prep.curriculum.labelling import Label
@@ -98,7 +98,7 @@ class Dataset:
         statuses = {label.id: label.status(self.settings) for label in labels}
         return sorted(id for id, status in statuses.items() if status == "usable")
 
-    def _records(self, name: str, kind: type[storage.R]) -> Iterable[storage.R]:
+    def _records[R: Record](self, name: str, kind: type[R]) -> Iterable[R]:
         path = self.folder / name
         return storage.read_records(path, kind) if path.exists() else []
 

@@ -44,7 +44,7 @@ class Run:
         return self.files[part][0] if part in self.files else None
 
     @cached_property
-    def iterations(self) -> list["Run"]:
+    def iterations(self) -> list[Run]:
         """Of self-play, in order. Iteration 0 has only the untrained generator's validation."""
         numbered = {}
         for folder in self.folder.glob("iteration-*"):
@@ -53,7 +53,7 @@ class Run:
         return [numbered[number] for number in sorted(numbered) if numbered[number].files]
 
     @cached_property
-    def latest(self) -> "Run":
+    def latest(self) -> Run:
         """The run whose details stand for this one: itself, or its last iteration that has a corpus."""
         with_corpus = [iteration for iteration in self.iterations if "corpus" in iteration.files]
         return (with_corpus or self.iterations or [self])[-1]

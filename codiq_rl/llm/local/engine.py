@@ -5,7 +5,6 @@ import math
 import random
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -21,13 +20,11 @@ from codiq_rl.llm.tokens import ChatFormat
 from codiq_rl.prefixes import common_length
 from codiq_rl.records import Usage
 
-T = TypeVar("T")
-
 # All engines of a process take turns on one thread: each step uses every core already.
 _COMPUTE = ThreadPoolExecutor(1, thread_name_prefix="codiq-engine")
 
 
-async def _compute(work: Callable[[], T]) -> T:
+async def _compute[T](work: Callable[[], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(_COMPUTE, work)
 
 

@@ -14,8 +14,8 @@ class _Node:
     tokens: list[int]
     cache: Tensor
     """[..., tokens, width]"""
-    siblings: dict[int, "_Node"]
-    children: dict[int, "_Node"] = field(default_factory=dict)
+    siblings: dict[int, _Node]
+    children: dict[int, _Node] = field(default_factory=dict)
 
 
 class PrefixCache:
