@@ -1,6 +1,6 @@
 """Times a whole GRPO step on the CPU: this project, TRL's GRPOTrainer, and VeRL's stock engine with a plain rollout.
 
-    python -m venv .venv-trl && .venv-trl/bin/pip install torch==2.13.0 transformers==5.9.0 trl==1.21.0
+    python -m venv .venv-trl && .venv-trl/bin/pip install torch==2.16.0 transformers==5.18.0 trl==1.21.1
     python benchmarks/grpo_step.py [--shape short_replies]
 
 All three get the same model, prompts, token counts, dtype, threads and allocator settings, a free reward, and no KL

@@ -114,6 +114,7 @@ def test_generation_outlives_one_of_its_two_replicas(cluster, generator, tmp_pat
 
     with ScriptedServer(held) as server:
         arguments = [*toy_arguments(generator, server.url, tmp_path / "run"), "evolution.concurrency=4"]
+        arguments.append("seed=1")  # With 0, a draw lies so near the edge between two tokens that rounding decides.
         with subprocess.Popen(command("generate_corpus", *arguments, f"ray_address={cluster.address}")) as generation:
             wait_for(lambda: server.busy == 4, generation)
             replicas = cluster.processes("ray::ServeReplica")

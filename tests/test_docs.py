@@ -81,7 +81,7 @@ def test_the_session_example_runs(tmp_path, monkeypatch, capsys):
 
 def test_the_gpu_installation_has_the_projects_versions():
     pinned = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["gpu"]
-    named = re.findall(r"[\w-]+==[\d.]+", "".join(block for block in blocks("sh") if "pip install" in block))
+    named = re.findall(r"[\w-]+==[\w.]+", "".join(block for block in blocks("sh") if "pip install" in block))
     assert named and set(named) <= set(pinned)
 
 
