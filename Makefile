@@ -15,7 +15,7 @@ setup: .venv/installed
 
 demo: setup
 	$(RUN).mine_frontier $(DEMO) limit=12 evolution.max_rounds=2
-	$(RUN).train $(DEMO) verl.trainer.total_training_steps=2
+	$(RUN).train $(DEMO) verl.trainer.total_training_steps=2 verl.data.train_batch_size=2
 	$(RUN).generate_corpus $(DEMO) limit=12 evolution.max_rounds=2
 	@$(RUN).report $(DEMO)
 

@@ -24,5 +24,5 @@ verl:
       lora_rank: 16
       lora_alpha: 32
       enable_gradient_checkpointing: true  # Saves 4 GB, so that the run fits in 16 beside its judge.
-    actor: {optim: {lr: 5e-4}, ppo_max_token_len_per_gpu: 4096}
+    actor: {optim: {lr: 5e-4}}
     rollout: {n: 8}

@@ -50,6 +50,7 @@ def test_a_gpu_recipe_without_gpus_names_the_cpu_recipe(name, tmp_path, monkeypa
         ("--limit", "key=value"),
         ("verl.trainer.total_steps=3", "Did you mean verl.trainer.total_"),
         ("verl.custom_reward_function.path=x.py", "no effect"),
+        ("verl.algorithm.rollout_correction.score_centering=true", "only the sampled token"),
         ("verl.actor_rollout_ref.rollout.n=1", "compares samples"),
     ],
 )

@@ -17,7 +17,7 @@ from tests.scripted import ScriptedServer
 from tests.scripted_judge import judge
 from tests.toy import difficulty, run, seed_question
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200), pytest.mark.usefixtures("cpu_node")]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800), pytest.mark.usefixtures("cpu_node")]
 
 ACTOR = "verl.actor_rollout_ref"
 REHEARSED = {
@@ -58,6 +58,11 @@ def tiny(tmp_path_factory):
         return shutil.copytree(taught, folder / model, dirs_exist_ok=True)
 
     return stand_in
+
+
+@pytest.fixture(scope="session")
+def verifier(tiny, tmp_path_factory):
+    return save_verifier(tiny("Qwen/Qwen3-32B"), tmp_path_factory.mktemp("verifier"))
 
 
 @pytest.fixture
@@ -121,8 +126,7 @@ def test_no_gpu_recipe_is_left_out():
     assert {name for name in recipe_names() if load_config([f"recipe={name}"]).made_for} == REHEARSED
 
 
-def test_the_papers_recipe_learns_on_two_ranks(rehearse, tiny, tmp_path):
-    verifier = save_verifier(tiny("Qwen/Qwen3-32B"), tmp_path / "verifier")
+def test_the_papers_recipe_learns_on_two_ranks(rehearse, verifier, tmp_path):
     steps = rehearse("grpo_qwen3_8b", 2, "steps=12", f"{ACTOR}.actor.optim.lr=4e-4", f"verifier.model={verifier}")
     assert_trains_on_policy(steps)
     rewards = [step["reward/mean"] for step in steps]
@@ -136,8 +140,9 @@ def test_the_papers_recipe_learns_on_two_ranks(rehearse, tiny, tmp_path):
     ]
 
 
-def test_one_gpu_trains_lora_with_its_kl_loss(rehearse):
-    assert_trains_on_policy(rehearse("grpo_qwen3_1gpu", 1, "steps=2", f"{ACTOR}.actor.optim.lr=1e-3"))
+def test_one_gpu_trains_lora_with_its_kl_loss(rehearse, verifier):
+    steps = rehearse("grpo_qwen3_1gpu", 1, "steps=2", f"{ACTOR}.actor.optim.lr=1e-3", f"verifier.model={verifier}")
+    assert_trains_on_policy(steps)
 
 
 def test_the_solving_recipe_plays_itself_for_a_band(arguments_for, tiny, tmp_path):
