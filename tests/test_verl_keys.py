@@ -15,7 +15,7 @@ VERL, OURS = Path(importlib.util.find_spec("verl").origin).parent, ROOT / "codiq
 ENGINE = {
     VERL / "workers/engine/fsdp/transformer_impl.py": """enable_gradient_checkpointing use_fused_kernels lora_rank
         use_remove_padding lora_alpha use_torch_compile param_offload optimizer_offload lr_scheduler_type
-        lr_warmup_steps_ratio min_lr_ratio""",
+        lr_warmup_steps_ratio min_lr_ratio impl_backend""",
     VERL / "workers/config/optimizer.py": "lr override_optimizer_config",
     VERL / "workers/config/model.py": "attn_implementation",
 }
