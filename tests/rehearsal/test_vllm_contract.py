@@ -71,6 +71,9 @@ class ScriptedCore:
     async def is_tracing_enabled(self):
         return False
 
+    def check_admission(self, *_, **__):
+        """It takes any number of requests."""
+
     async def generate(self, prompt, sampling, request_id, **_):
         from vllm.logprobs import Logprob
         from vllm.outputs import CompletionOutput, RequestOutput
@@ -93,7 +96,8 @@ class ScriptedCore:
 @asynccontextmanager
 async def served(folder, *replies, flags=(), key=KEY, name="m"):
     import uvicorn
-    from vllm.entrypoints.openai.api_server import build_app, init_app_state
+    from vllm.entrypoints.launchers.api_server.app_state import init_app_state
+    from vllm.entrypoints.launchers.app import build_app
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
