@@ -129,6 +129,29 @@ async def test_each_outcome_gets_its_reward_and_every_sample_the_same_keys(step)
     assert not any("tank" in prompt_of(body) for body in result.server.requests)
 
 
+async def test_no_sample_is_under_way_once_rollouts_are_stopped(tiny_model):
+    begun, ended = asyncio.Barrier(5), []
+
+    async def generate(*_, **__):
+        try:
+            await begun.wait()
+            await asyncio.Future()
+        finally:
+            ended.append(True)  # Here VeRL's client calls Ray.
+
+    sampling = {"name": "vllm", "n": 2, "temperature": 1, "top_p": 1, "top_k": -1}
+    settings = OmegaConf.create(sampling | {"prompt_length": 99, "response_length": 9})
+    client, scorer = SimpleNamespace(generate=generate), SimpleNamespace(runs_a_model=False)
+    rollouts = Rollouts(settings, load_config().generator, ChatFormat(str(tiny_model)), client, scorer)
+    rows = [{"prompt": [{"role": "user", "content": SEED}]}] * 2
+    collecting = asyncio.create_task(rollouts.collect(rows, validate=False))
+    await begun.wait()
+    await rollouts.stop()
+    assert len(ended) == 4
+    with pytest.raises(asyncio.CancelledError):
+        await collecting
+
+
 async def test_a_sample_without_a_verdict_is_left_out_and_so_is_a_group_of_one(step):
     lost = OTHER.replace("tank", "pool")
     third = "A train covers 120 km in 2 hours, then doubles its speed for 90 km. What is its average speed overall?"

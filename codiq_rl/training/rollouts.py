@@ -50,6 +50,7 @@ class Rollouts:
         self.config, self.role, self.chat, self.client, self.scorer = config, role, chat, client, scorer
         self._unanswered = 0
         """Samples lost since a step in which the judges last saw one through."""
+        self._collecting: asyncio.Task[list[Group]] | None = None
 
     async def collect(self, rows: list[dict[str, Any]], validate: bool) -> tuple[list[Group], dict[str, float]]:
         """The scored groups, and the reward's metrics. A sample with no verdict is in neither's statistics."""
@@ -58,7 +59,8 @@ class Rollouts:
         take_turns = self.scorer.runs_a_model and self.config.name == "in_process"
         progress = _Progress(asyncio.Barrier(len(rows) * sampling.n if take_turns else 1))
         started = time.monotonic()
-        groups = await gather(self._group(row, sampling, progress) for row in rows)
+        self._collecting = asyncio.create_task(gather(self._group(row, sampling, progress) for row in rows))
+        groups = await self._collecting
         seconds = {
             "seconds/rollouts": progress.last_generated - started,
             "seconds/judges": time.monotonic() - progress.last_generated,
@@ -81,6 +83,12 @@ class Rollouts:
             parts["groups_with_signal"].append(float(len({score.value for score in scores}) > 1))
         metrics = {name: fmean(values) for name, values in parts.items()}
         return kept, metrics | seconds | {"no_verdict": len(progress.lost), "dropped_groups": len(groups) - len(kept)}
+
+    async def stop(self) -> None:
+        """Ends the samples that a Ctrl-C left under way. A call to Ray after its shutdown is fatal."""
+        if self._collecting:
+            self._collecting.cancel()
+            await asyncio.wait([self._collecting])
 
     def _check_judges(self, lost: list[NoVerdict], judged: int, any_kept: bool) -> None:
         """Stops training if a judge is down. The samples that an earlier judge rejects must not hide that."""

@@ -105,7 +105,10 @@ class GrpoTrainer(get_trainer_cls("sync")):  # type: ignore[misc]
             self.scorer.load(Path(checkpoint))
         chat = ChatFormat(actor_rollout.model.path)
         self.rollouts = Rollouts(actor_rollout.rollout, self.role, chat, self.get_llm_client(), self.scorer)
-        self.fit(agent_loop_manager=None)
+        try:
+            self.fit(agent_loop_manager=None)
+        finally:
+            self.portal.call(self.rollouts.stop)
         self.logger.finish()
         self._release()
 
