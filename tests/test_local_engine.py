@@ -175,6 +175,10 @@ async def test_new_weights_replace_the_old_ones_and_their_prefixes(tiny_model):
     other = random_model(vocab_size=len(engine.format.tokenizer), seed=1)
     await engine.load_weights(other.state_dict().items())
     assert_matches(other, await engine.run(Generation([5, 6, 7] * 9, 5)))
+    await engine.unload_weights()
+    assert not hasattr((await engine.batcher()).network.model.lm_head, "packed")
+    await engine.load_weights(other.state_dict().items())
+    assert_matches(other, await engine.run(Generation([5, 6, 7] * 9, 5)))
     with pytest.raises(KeyError, match="lack"):
         await engine.load_weights(list(other.state_dict().items())[1:])
 

@@ -45,10 +45,10 @@ class WeightSender(BaseRollout):
             release_memory()
 
     async def resume(self, tags: list[str]) -> None:
-        """The server never sleeps, so there is nothing to wake."""
+        """New weights are all that the server needs to go on."""
 
     async def release(self) -> None:
-        """It keeps its memory, too."""
+        """The driver has it free its memory earlier, before the judges need that."""
 
 
 def _server_of(worker: Any) -> ray.actor.ActorHandle:
@@ -61,3 +61,6 @@ class Replica(RolloutReplica):
     async def launch_servers(self) -> None:
         self._server_address = f"in_process_{self.replica_rank}"
         self._server_handle = await self.workers[0].__ray_call__.remote(_server_of)
+
+    async def unload_weights(self) -> None:
+        await self._server_handle.unload_weights.remote()

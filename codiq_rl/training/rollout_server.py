@@ -32,12 +32,15 @@ class RolloutServer:
         await self.engine.load_weights(tensors, last)
         self.version, self.rng = version, random.Random(f"{self.seed}/{version}")
 
+    async def unload_weights(self) -> None:
+        await self.engine.unload_weights()
+
     async def generate(self, prompt_ids: list[int], sampling_params: dict[str, Any], **_: Any) -> SimpleNamespace:
         """Returns the fields of VeRL's `TokenOutput` that are read."""
         sampling = {name: sampling_params[name] for name in ("max_tokens", "temperature", "top_p", "top_k")}
         rng = random.Random(self.rng.random())
         done = await self.engine.run(Generation(prompt_ids, **sampling, end_tokens=self.end_tokens, rng=rng))
-        if self.engine.idle:  # The judges and the update come next, and new weights would outdate the prefixes.
+        if self.engine.idle:  # The judges come next.
             await self.engine.release_memory()
         fields = {"global_steps": self.version}
         return SimpleNamespace(token_ids=done.tokens, log_probs=done.log_probs, extra_fields=fields)

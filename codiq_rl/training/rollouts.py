@@ -9,6 +9,7 @@ import logging
 import time
 import uuid
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -40,6 +41,8 @@ class _Progress:
     """What the samples of one step share."""
 
     generated: asyncio.Barrier
+    generating: int
+    after_generating: Callable[[], Awaitable[None]] | None
     last_generated: float = 0.0
     lost: list[NoVerdict] = field(default_factory=list)
 
@@ -52,12 +55,15 @@ class Rollouts:
         """Samples lost since a step in which the judges last saw one through."""
         self._collecting: asyncio.Task[list[Group]] | None = None
 
-    async def collect(self, rows: list[dict[str, Any]], validate: bool) -> tuple[list[Group], dict[str, float]]:
+    async def collect(
+        self, rows: list[dict[str, Any]], validate: bool, after_generating: Callable[[], Awaitable[None]] | None = None
+    ) -> tuple[list[Group], dict[str, float]]:
         """The scored groups, and the reward's metrics. A sample with no verdict is in neither's statistics."""
         sampling = self.config.val_kwargs if validate else self.config
         # Two models on the same cores slow each other down far more than overlapping gains, so there they take turns.
         take_turns = self.scorer.runs_a_model and self.config.name == "in_process"
-        progress = _Progress(asyncio.Barrier(len(rows) * sampling.n if take_turns else 1))
+        samples = len(rows) * sampling.n
+        progress = _Progress(asyncio.Barrier(samples if take_turns else 1), samples, after_generating)
         started = time.monotonic()
         self._collecting = asyncio.create_task(gather(self._group(row, sampling, progress) for row in rows))
         groups = await self._collecting
@@ -123,6 +129,9 @@ class Rollouts:
             budget = self.role.thinking_budget if self.role.thinking else None
             sample = await self.chat.sample(generate, prompt, self.config.response_length, budget)
             progress.last_generated = time.monotonic()
+            progress.generating -= 1
+            if not progress.generating and progress.after_generating:
+                await progress.after_generating()
             await progress.generated.wait()
             try:
                 return sample, await self.scorer.score(row, self.chat.reply(prompt, sample.tokens))

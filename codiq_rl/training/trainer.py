@@ -176,7 +176,8 @@ class GrpoTrainer(get_trainer_cls("sync")):  # type: ignore[misc]
         return {}
 
     def _collect(self, rows: list[dict[str, Any]], validate: bool) -> tuple[list[Group], dict[str, float]]:
-        groups, metrics = self.portal.call(self.rollouts.collect, rows, validate)
+        unload = None if validate or self.config.actor_rollout_ref.rollout.name != "in_process" else self._unload
+        groups, metrics = self.portal.call(self.rollouts.collect, rows, validate, unload)
         if self.ledger:
             self._spend(self.ledger, groups)
         waits = {name: metrics.pop(f"seconds/{name}", 0.0) for name in ("rollouts", "judges")}
@@ -184,6 +185,11 @@ class GrpoTrainer(get_trainer_cls("sync")):  # type: ignore[misc]
             self.timing_raw.update(waits)
         prefix = "val/reward" if validate else "reward"
         return groups, {f"{prefix}/{name}": value for name, value in metrics.items()}
+
+    async def _unload(self) -> None:
+        """The judges and the update come next and need the memory, and then the servers get new weights anyway."""
+        for replica in self.llm_server_manager.get_replicas():
+            await replica.unload_weights()
 
     def _spend(self, ledger: Ledger, groups: list[Group]) -> None:
         read = sum(len(group.prompt) for group in groups)

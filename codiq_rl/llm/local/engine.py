@@ -102,6 +102,11 @@ class LocalEngine:
         batcher.reset()
         await _compute(torch.inference_mode()(lambda: batcher.network.load(named, last)))
 
+    async def unload_weights(self) -> None:
+        """No request may run from here to the next `load_weights`."""
+        await _compute((await self.batcher()).network.unload)
+        await self.release_memory()
+
     async def release_memory(self) -> None:
         """Forgets every prefix, and hands the memory back to the system."""
         if self._batcher:

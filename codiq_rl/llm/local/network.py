@@ -137,6 +137,12 @@ class Network:
         if last and self._stale:
             raise KeyError(f"The new weights lack {sorted(self._stale)[:3]}")
 
+    def unload(self) -> None:
+        """Frees most of the weights, until `load` brings new ones."""
+        for module in self.model.modules():
+            if isinstance(module, PackedLinear):
+                del module.packed
+
     def empty_cache(self, tokens: int) -> Tensor:
         """Room for keys and values: [layers, 2, heads, tokens, width]."""
         return torch.empty(self.layers, 2, self.heads, tokens, self.width, dtype=self.dtype, device=self.device)
