@@ -116,6 +116,12 @@ def test_drafts_save_steps_and_change_no_token(pair, temperature, monkeypatch):
         assert one.log_probs == pytest.approx(other.log_probs, abs=1e-3)
 
 
+def test_one_long_draft_does_not_pad_a_whole_batch():
+    assert drafts.evened([[1, 2, 3], [4], [], [], []]) == [[1], [4], [], [], []]
+    assert drafts.evened([[1, 2, 3], []]) == [[1, 2, 3], []]
+    assert drafts.evened([]) == []
+
+
 def test_a_reply_ends_at_an_end_token_in_the_middle_of_a_draft(pair):
     batcher = Batcher(pair[0], 1, 1e8)
 

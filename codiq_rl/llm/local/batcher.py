@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from codiq_rl.llm.local.attention import Decode, Packed, Prefill
-from codiq_rl.llm.local.drafts import ORDERS, Drafter, Followers
+from codiq_rl.llm.local.drafts import ORDERS, Drafter, Followers, evened
 from codiq_rl.llm.local.network import Network
 from codiq_rl.llm.local.prefix_cache import PrefixCache
 from codiq_rl.prefixes import common_length
@@ -145,7 +145,7 @@ class Batcher:
         active = [*self.running, *admitted]
         if not active:
             return []
-        drafts = [self._draft(g) for g in self.running]
+        drafts = evened([self._draft(g) for g in self.running])
         tokens: list[int] = []
         positions: list[int] = []
         for g, draft in zip(self.running, drafts, strict=True):

@@ -19,6 +19,12 @@ Source = tuple[bool, int]
 """Whether a guess comes from the request's own prompt and the replies to it, and the length of its n-gram."""
 
 
+def evened(drafts: list[list[int]]) -> list[list[int]]:
+    """Cut to the length that a quarter of them reach, since attention pads every request to the longest."""
+    lengths = sorted(map(len, drafts), reverse=True)
+    return [draft[: lengths[(len(lengths) - 1) // 4]] for draft in drafts]
+
+
 class Followers(dict[int, int]):
     """By the hash of an n-gram, the token that last came after it."""
 
