@@ -34,6 +34,8 @@ class WeightSender(BaseRollout):
         self.server.load.remote()
 
     async def update_weights(self, weights: Iterable[tuple[str, torch.Tensor]], global_steps: int, **_: Any) -> None:
+        if self.model_config.enable_gradient_checkpointing:  # Memory is short, and the server is about to need it.
+            release_memory()
         dtype, part = getattr(torch, self.config.dtype), dict[str, np.ndarray]()
         for name, tensor in weights:
             if sum(raw.nbytes for raw in part.values()) >= _BYTES_AT_ONCE:
@@ -41,8 +43,6 @@ class WeightSender(BaseRollout):
                 part = {}
             part[name] = tensor.detach().to(dtype).view(torch.uint8).numpy()
         await self.server.load_weights.remote(part, global_steps, last=True)
-        if self.model_config.enable_gradient_checkpointing:  # Memory is short, and rollouts come next.
-            release_memory()
 
     async def resume(self, tags: list[str]) -> None:
         """New weights are all that the server needs to go on."""
