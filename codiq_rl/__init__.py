@@ -20,4 +20,11 @@ def _guard_siblings() -> None:
         sys.path.insert(0, str(root))
 
 
+def _bound_hub_timeout() -> None:
+    """The hub's client overflows on a timeout of over 24 days, which mirrors set to mean none."""
+    if (seconds := os.environ.get("HF_HUB_ETAG_TIMEOUT", "")).isdecimal():
+        os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(seconds), 24 * 3600))
+
+
 _guard_siblings()
+_bound_hub_timeout()

@@ -30,3 +30,10 @@ def test_a_users_file_with_the_name_of_our_package_is_never_run(name, tmp_path):
     start = partial(subprocess.run, cwd=tmp_path, env=environment, capture_output=True)
     assert start([sys.executable, "-m", "codiq_rl.evaluate", "--help"]).returncode == 0
     assert f"{name}.py hides".encode() in start([sys.executable, "-c", "import codiq_rl.session"]).stderr
+
+
+@pytest.mark.parametrize(("given", "used"), [("1500000000", 24 * 3600), ("30", 30)])
+def test_the_hubs_timeout_is_one_that_its_client_can_wait_for(given, used):
+    script = "import codiq_rl; from huggingface_hub import constants; print(constants.HF_HUB_ETAG_TIMEOUT)"
+    environment = os.environ | {"HF_HUB_ETAG_TIMEOUT": given}
+    assert int(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=environment)) == used
